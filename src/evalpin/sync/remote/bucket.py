@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from evalpin.errors import ConfigError, RemoteError, StoreError, UnsupportedError
@@ -41,6 +41,15 @@ _CREDENTIALS = (
 )
 
 
+class Entry(NamedTuple):
+    """One key of a listing."""
+
+    key: str
+    size: int
+    modified: datetime
+    """When it was written, by the server's clock, in UTC."""
+
+
 class Bucket:
     """An S3 prefix or a folder. Threads may share it. Writes are atomic and durable; failures raise `RemoteError`."""
 
@@ -56,9 +65,13 @@ class Bucket:
 
     def keys(self, folder: str) -> Iterator[str]:
         """All keys below `folder`, in no order. Pages are requested as they are needed."""
+        return (entry.key for entry in self.entries(folder))
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """Like `keys`, with the size and the age of each. It takes no more requests."""
         with self._request(), suppress(FileNotFoundError):
             for page in obstore.list(self._store(), folder, chunk_size=1000):
-                yield from (entry["path"] for entry in page)
+                yield from (Entry(entry["path"], entry["size"], entry["last_modified"]) for entry in page)
 
     def has(self, key: str) -> bool:
         with self._request(), suppress(FileNotFoundError):
