@@ -29,7 +29,8 @@ from evalpin.records.workflow import Tree
 from evalpin.sync.checks import Trust, check_runs, refuse_damage, signers_of, sources_first, untrusted
 from evalpin.sync.incoming import StagingCas
 from evalpin.sync.remote.bucket import in_parallel
-from evalpin.sync.remote.layout import Remote, RunEntry, name_folder, sign_offs_folder
+from evalpin.sync.remote.layout import Remote, RunEntry, sign_offs_folder
+from evalpin.sync.remote.name_entries import name_folder
 from evalpin.sync.remote.objects import RemoteObjects
 from evalpin.sync.tombstones import Tombstones
 from evalpin.sync.transfer import Transfer, count_events

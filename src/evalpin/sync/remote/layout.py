@@ -7,20 +7,20 @@ from itertools import compress, islice
 from typing import NamedTuple
 
 from evalpin.engine.run_log import RunLog
-from evalpin.errors import RemoteError, StoreError, UnsupportedError, UsageError
+from evalpin.errors import StoreError, UnsupportedError, UsageError
 from evalpin.ledger import chain
 from evalpin.records.acts import SignOff, Tombstone
 from evalpin.records.decision import JudgeValidation
-from evalpin.records.digest import PREFIX, Digest, digest_of
+from evalpin.records.digest import PREFIX, Digest
 from evalpin.records.event import Event
 from evalpin.records.run import RunId
 from evalpin.sync.checks import encode_events
 from evalpin.sync.remote.bucket import Bucket, in_parallel
+from evalpin.sync.remote.name_entries import NameEntries
 from evalpin.sync.remote.objects import PACK_NAME
 
 FORMAT = b"evalpin remote 1\n"
 _RUN_KEY = re.compile(r"runs/[0-9a-f]{2}/([0-9a-f]{32})(\.partial)?")
-_NAME_KEY = re.compile(r"(names/[0-9a-f]{32})/([0-9]{10})")
 _ACT_KEY = re.compile(r"(?:validations/|signoffs/[0-9a-f]{64}/|purges/([0-9a-f]{64})\.)([0-9a-f]{64}|erased)")
 _ASKED_ONE_BY_ONE = 16
 
@@ -43,6 +43,7 @@ class Remote:
     def __init__(self, url: str) -> None:
         self.bucket = Bucket(url)
         self.url = self.bucket.url
+        self.name_entries = NameEntries(self.bucket)
 
     def exists(self) -> bool:
         """Whether anything was ever pushed here."""
@@ -85,44 +86,13 @@ class Remote:
         data = header + b"\n" + encode_events([*entry.log.events, *entry.tombstones])
         return self.bucket.create(run_key(entry.log.run_id, whole=whole), data)
 
-    def names(self, folder: str = "names") -> dict[str, int]:
+    def names(self) -> dict[str, int]:
         """The folder of each name, with the number of its last entry."""
-        last: dict[str, int] = {}
-        for match in _matching(_NAME_KEY, self.bucket.keys(folder)):
-            last[match[1]] = max(last.get(match[1], 0), int(match[2]))
-        return last
+        return self.name_entries.last_numbers()
 
     def read_name(self, folder: str, last: int | None = None) -> list[Event]:
-        """A name's events, in the order in which they arrived."""
-        number = self.names(folder).get(folder, 0) if last is None else last
-        numbers = list[int]()
-        while number:
-            numbers.insert(0, number)
-            number -= _span(number)
-        events: dict[Digest, Event] = {}
-        keys = [f"{folder}/{number:010}" for number in numbers]
-        for number, key, data in zip(numbers, keys, in_parallel(self.bucket.read, keys), strict=True):
-            with self._reading(key):
-                for event in _events(data or b""):
-                    chain.check_act(event, events)
-                    names = event.type in chain.NAMING_TYPES
-                    if not names or name_folder(event.type, event.record.name) != folder:
-                        raise StoreError("it holds an event of another name")
-                    events[event.event_id] = event
-                if len(events) != number:
-                    raise StoreError("it is gone, or holds too few or too many events")
-        return list(events.values())
-
-    def extend_name(self, folder: str, events: Sequence[Event]) -> bool:
-        """Adds the last of a name's events. False if another machine took its number first."""
-        key, data = f"{folder}/{len(events):010}", encode_events(events[-_span(len(events)) :])
-        if not self.bucket.create(key, data):
-            return False
-        if self.bucket.create(key, data):
-            raise RemoteError(
-                f"{self.url} ignores conditional writes, so two machines could overwrite a name"
-            )
-        return True
+        """All of a name's events, in the order in which they arrived."""
+        return self.name_entries.read(folder, last)
 
     def read_acts(self, keys: Iterable[str], known: Collection[Digest]) -> list[Event]:
         """The sign-offs, validations or purges under these keys, but for the `known` event ids."""
@@ -191,11 +161,6 @@ def run_key(run_id: RunId, *, whole: bool) -> str:
     return f"runs/{run_id[:2]}/{run_id}{'' if whole else '.partial'}"
 
 
-def name_folder(event_type: str, name: str) -> str:
-    """The folder of a tag or baseline. It is a hash, since names may hold `/` and differ only in case."""
-    return "names/" + _hex(digest_of(f"{event_type} {name}".encode(errors="replace")))[:32]
-
-
 def sign_offs_folder(decision: Digest) -> str:
     return f"signoffs/{_hex(decision)}"
 
@@ -209,14 +174,6 @@ def act_keys(event: Event) -> list[str]:
         return [f"validations/{own}"]
     purged = act.objects if isinstance(act, Tombstone) and act.how == "purged" else ()
     return [f"purges/{_hex(digest)}.{own}" for digest in purged]
-
-
-def _span(number: int) -> int:
-    """How many of a name's latest events entry `number` holds: its lowest set bit.
-
-    So a history of N events is read from at most log2(N) + 1 entries, as in a Fenwick tree.
-    """
-    return number & -number
 
 
 def _decode_run(run_id: RunId, data: bytes) -> RunEntry:

@@ -1,6 +1,5 @@
 """Sends a remote what it lacks. Nothing goes before what it refers to, so a push can be cut at any point."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -9,8 +8,7 @@ from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
 from evalpin.errors import MissingObjectError
 from evalpin.findings import Progress, no_progress
-from evalpin.ledger import chain
-from evalpin.records.acts import Promotion, SignOff, Tag, Tombstone
+from evalpin.records.acts import SignOff, Tombstone
 from evalpin.records.decision import JudgeValidation
 from evalpin.records.digest import Digest
 from evalpin.records.event import Event
@@ -18,13 +16,13 @@ from evalpin.records.run import RunId
 from evalpin.sync.checks import dependency_levels, sources_first
 from evalpin.sync.egress import BY_EGRESS, Egress, Outgoing
 from evalpin.sync.remote.bucket import in_parallel
-from evalpin.sync.remote.fetch import Fetcher
 from evalpin.sync.remote.hints import Hints
-from evalpin.sync.remote.layout import Remote, RunEntry, act_keys, name_folder, run_key
+from evalpin.sync.remote.layout import Remote, RunEntry, act_keys, run_key
+from evalpin.sync.remote.name_sending import send_names
 from evalpin.sync.remote.objects import RemoteObjects, batched
 from evalpin.sync.remote.on_demand import remote_url
 from evalpin.sync.tombstones import Tombstones
-from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, describe_fork, note_withheld
+from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, note_withheld
 
 
 def push(
@@ -39,10 +37,7 @@ def push(
         pusher.send_validations()
         pusher.send_runs()
         pusher.send_sign_offs()
-        forked = pusher.send_names()
-    # With the rival's event here, the next assignment cites both and so settles the fork.
-    for events in forked:
-        Fetcher(store, remote).take_name(events)
+    send_names(store, remote, pusher)
     return pusher.transfer
 
 
@@ -95,40 +90,8 @@ class _Pusher:
     def send_sign_offs(self) -> None:
         self._write_acts(self._absent_acts(SignOff, "signoffs"))
 
-    def send_names(self) -> list[list[Event]]:
-        """Sends tags and promotions. Returns the remote's events of each name that is forked there."""
-        names = defaultdict(list)
-        for event in (*self.store.ledger.acts(Tag), *self.store.ledger.acts(Promotion)):
-            names[name_folder(event.type, event.record.name)].append(event)
-        forked = []
-        for folder, own in names.items():
-            events = self._send_name(folder, own)
-            if len(ends := chain.heads(events)) > 1:
-                self.transfer.forks.append(describe_fork(ends))
-                forked.append(events)
-        return forked
-
-    def _send_name(self, folder: str, own: Sequence[Event]) -> list[Event]:
-        events = self.remote.read_name(folder)
-        there = set(events)
-        for event in own:
-            if event in there:
-                continue
-            act = event.record
-            if isinstance(act, Tag):
-                self._send_objects([self.egress.of_tag(act.target, self._guarded)], [act.target])
-            elif act.run_id in self.skipped:
-                self.transfer.notices.append(f"the baseline {act.name!r} was not sent, since its run was not")
-                break
-            while event not in there:
-                if self.remote.extend_name(folder, [*events, event]):
-                    events.append(event)
-                    there.add(event)
-                    self.transfer.acts += 1
-                else:
-                    events = self.remote.read_name(folder)
-                    there = set(events)
-        return events
+    def send_tagged(self, target: Digest) -> None:
+        self._send_objects([self.egress.of_tag(target, self._guarded)], [target])
 
     def _send_batch(self, logs: Sequence[RunLog], partial: set[RunId]) -> None:
         outgoings: dict[RunId, Outgoing] = {}
