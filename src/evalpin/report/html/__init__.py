@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import re
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +18,7 @@ from evalpin.report import figures, looks, wording
 from evalpin.report.answers import answers
 from evalpin.report.history import PARTS, History
 from evalpin.report.html import cases, plots, sections
+from evalpin.report.html.links import Links
 from evalpin.report.run_report import RunReport
 from evalpin.report.text import visible
 
@@ -25,30 +26,66 @@ MAX_ROWS = 300
 """The rows that a table or list shows. The list of cases has its own limit."""
 MAX_CHARTS = 30
 """How many metrics, and how many flaky cases, a history draws."""
+_STYLES = ("page.css",)
 
 
 def run(report: RunReport) -> str:
-    return _render(
-        "run.html",
-        report=report,
-        run=report.run,
-        answers=answers(report),
-        listing=cases.listing(report),
-        patches=sections.patches(report),
-        usage=sections.usage(report),
-        classifiers=list(report.candidate.predictive()),
-        notices=list(report.notices()),
-        looks=looks,
-        extent=looks.extent(report.run),
-        MAX_CHARTS=MAX_CHARTS,
-    )
+    listing = cases.listing(report)  # It comes first, since what it cannot read is among the notices.
+    return page("run.html", listing=listing, **run_values(report))
+
+
+def run_values(report: RunReport) -> dict[str, Any]:
+    """What `run.html` is filled with, apart from its list of cases."""
+    return {
+        "report": report,
+        "run": report.run,
+        "answers": answers(report),
+        "patches": sections.patches(report),
+        "usage": sections.usage(report),
+        "classifiers": list(report.candidate.predictive()),
+        "notices": list(report.notices()),
+        "looks": looks,
+        "extent": looks.extent(report.run),
+    }
 
 
 def history(found: History) -> str:
-    return _render("history.html", history=found, PARTS=PARTS, MAX_CHARTS=MAX_CHARTS)
+    return page("history.html", history=found)
 
 
-def _render(template: str, **values: Any) -> str:
+def page(template: str, links: Links | None = None, **values: Any) -> str:
+    """Fills a template that extends `page.html`."""
+    links = links or Links()
+    assets = {name: Markup(text) for name, text in _assets(links.linked).items()}
+    policy = content_policy(links.linked)
+    return (
+        _environment().get_template(template).render(links=links, content_policy=policy, **assets, **values)
+    )
+
+
+def content_policy(linked: bool) -> str:
+    """Should escaping ever fail, the browser still runs only our scripts, and asks no other host for anything."""
+    assets = _assets(linked)
+    scripts = " ".join(_hash(text) for name, text in assets.items() if name != "style")
+    policy = f"default-src 'none'; img-src data:; style-src {_hash(assets['style'])}; script-src {scripts}"
+    return f"{policy}; connect-src 'self'; base-uri 'none'" if linked else policy
+
+
+@cache
+def _assets(linked: bool) -> dict[str, str]:
+    """The stylesheet and the scripts, by the names under which templates put them into a page."""
+
+    def read(*names: str) -> str:
+        return "".join((files(__name__) / "templates" / name).read_text("utf-8") for name in names)
+
+    style, scripts = read(*_STYLES), {"script": read("cases.js")}
+    if linked:
+        return {"style": style + read("site/site.css"), "site_script": read("site/site.js"), **scripts}
+    return {"style": style, **scripts}
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -67,13 +104,8 @@ def _render(template: str, **values: Any) -> str:
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.globals |= {"figures": figures, "wording": wording, "plots": plots, "sections": sections}
     environment.globals |= {"counted": counted, "MAX_ROWS": MAX_ROWS, "version": __version__}
-    style, script = (
-        (files(__name__) / "templates" / name).read_text("utf-8") for name in ("page.css", "cases.js")
-    )
-    # Should escaping ever fail, the browser still runs only this script and fetches nothing.
-    policy = f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
-    page = environment.get_template(template)
-    return page.render(style=Markup(style), script=Markup(script), content_policy=policy, **values)
+    environment.globals |= {"MAX_CHARTS": MAX_CHARTS, "PARTS": PARTS}
+    return environment
 
 
 def _shown(value: object) -> object:
