@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Concatenate, Literal, ParamSpec, Protocol, TypeVar
 
@@ -170,7 +171,7 @@ class StoreReader:
         """Another machine's run must not become `latest` by being fetched, or by a clock that is ahead."""
         if own := next(self.ledger.own_runs(), None):
             return [own]
-        pulled = self.ledger.run_ids(limit=1)
+        pulled = list(islice((each for each in self.ledger.run_ids() if not self.log(each).run.measured), 1))
         for run_id in pulled:
             self.notify(
                 f"this store has made no run, so `latest` is the newest that it pulled: {run_id[:12]}"

@@ -14,7 +14,10 @@ from evalpin.records.event import Event
 from evalpin.records.run import Completion, RunId, WorkflowRun
 
 BEGUN_FILE = "begun"
-"""Lists the runs that this store began itself, in its own order. A line may name a run that left no event."""
+"""Lists the runs that this store began itself, in its own order, but for those that measured another commit.
+
+A line may name a run that left no event.
+"""
 
 
 def link(records: Sequence[Record], run_id: RunId, last: Event | None, key: SigningKey) -> list[Event]:
@@ -45,7 +48,7 @@ class RunWriter:
                 run.order.take(record)
             events = link(records, self.run_id, run.last, self._key)
             # Note the run before its events: were that note lost, `latest` would mean an older run.
-            if isinstance(records[0], WorkflowRun):
+            if isinstance(records[0], WorkflowRun) and not records[0].measured:
                 self._note_begun(records[0])
             log.append(events)
             if run.order.completed:

@@ -77,6 +77,11 @@ class WorkflowRun(Record):
     context: CiContext = Field(default_factory=CiContext)
     full: bool = False
     """Whether it takes every case and repeat, although its policy would let it stop."""
+    measured: bool = False
+    """Whether it measured the subject of `context.commit` under the suite of another checkout.
+
+    Such a run says nothing of the project's present state, so it is never `latest` and no part of a trend.
+    """
 
     @property
     def cell_values(self) -> dict[str, JsonValue]:

@@ -68,7 +68,8 @@ def _alike(store: StoreReader, like: WorkflowRun) -> Iterator[RunLog]:
         return run.name, run.runner, run.cell and run.cell.values
 
     for log in map(store.log, store.ledger.run_ids()):
-        if log.run.kind in ("execute", "reuse", "import") and identity(log.run) == identity(like):
+        is_point = log.run.kind in ("execute", "reuse", "import") and not log.run.measured
+        if is_point and identity(log.run) == identity(like):
             yield log
 
 

@@ -110,7 +110,8 @@ def _newest_run(
         run = log.run
         same_suite = all(getattr(run.parts, part) == getattr(workflow.parts, part) for part in _SUITE_PARTS)
         same_cell = canonical(run.cell_values) == canonical(values)
-        if same_suite and same_cell and run.kind in ("execute", "reuse") and log.succeeded:
+        is_current = run.kind in ("execute", "reuse") and not run.measured
+        if same_suite and same_cell and is_current and log.succeeded:
             with suppress(MissingObjectError):  # Its scores have expired.
                 if not store.fetch_for(stopped_early, log):
                     return log, first_round(store.fetch_gate_input(gate_input_of(log)))
