@@ -40,6 +40,12 @@ class UnsupportedError(UsageError):
     code = "unsupported"
 
 
+class UnrestorableError(UsageError):
+    """The subject of another commit cannot be had as it was, so that commit cannot be measured here."""
+
+    code = "unrestorable"
+
+
 class StoreError(EvalpinError):
     """The store does not hold what it should."""
 

@@ -62,6 +62,9 @@ class RemoteLink:
     def fetch_run(self, reference: str) -> None:
         """Copies the events of a run, by id, prefix or promoted name, and those of its sources."""
 
+    def fetch_executions(self, execution: Digest) -> None:
+        """Copies the events of the newest runs that executed exactly this."""
+
     def fetch_tag(self, name: str) -> None: ...
 
     def fetch_objects(self, digests: Iterable[Digest]) -> None: ...

@@ -10,7 +10,7 @@ from evalpin.engine.read.provenance import drawn_on, is_stated, may_hold_taped_a
 from evalpin.engine.read.related import Values, check_artifacts, counterparts, producer_of, read_again
 from evalpin.engine.read.view import Run
 from evalpin.engine.run_log import RunLog, gate_input_of
-from evalpin.engine.store import MIN_ID_DIGITS, Store
+from evalpin.engine.store import MIN_ID_DIGITS, Store, StoreReader
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import ConfigError, MissingObjectError, NotFoundError, UsageError
 from evalpin.policies.fields import native_fields, native_values
@@ -122,12 +122,12 @@ def reusable_run(store: Store, workflow: Workflow, toolchain: Digest, enforced: 
         if needs_live and may_hold_taped_answers(store, log):
             continue
         is_held = log.succeeded and all(store.cas.has(artifact.object) for artifact in log.artifacts)
-        if is_held and _ran_all_that_is_asked(store, log, workflow.gate_policy):
+        if is_held and ran_all_that_is_asked(store, log, workflow.gate_policy):
             return log
     return None
 
 
-def _ran_all_that_is_asked(store: Store, log: RunLog, policy: GatePolicy) -> bool:
+def ran_all_that_is_asked(store: StoreReader, log: RunLog, policy: GatePolicy) -> bool:
     """Whether a run has every case and repeat that `policy` could ask for, and no others."""
     if (sampling := sampling_of(store, log)) is None:
         return policy.max_replicates is None

@@ -27,7 +27,8 @@ from evalpin.engine.store import Store
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import UsageError
 from evalpin.records.digest import Digest
-from evalpin.records.run import Cell, RunId, Source
+from evalpin.records.policy import GatePolicy
+from evalpin.records.run import Cell, CiContext, RunId, Source
 from evalpin.records.workflow import AllowList
 from evalpin.runners.attempt import describe_gpu
 from evalpin.runners.protocol import AttemptError
@@ -103,6 +104,17 @@ def new_task(run_id: RunId, workflow: Workflow, project: Path, options: HostOpti
     return Task(run_id, workflow.digest, isolation, project, options.get("python"), **fields)
 
 
+def toolchain_fingerprint(store: Store, workflow: Workflow, task: Task) -> Digest | None:
+    """What an attempt of `task` would record as its toolchain."""
+    try:
+        with ExitStack() as stack:
+            toolchain, _ = toolchain_for(store, workflow, task, stack)
+            programs = plugins.runner_for(workflow.runner).probe(toolchain, workflow.runner)
+        return fingerprint(describe(toolchain, programs) | describe_gpu(workflow.environment))
+    except (UsageError, AttemptError):
+        return None  # the attempt meets the same fault, and records it
+
+
 def _run(store: Store, resolution: Resolution, options: RunOptions) -> list[Run]:
     return execute(store, prepare(store, resolution, options), options)
 
@@ -154,12 +166,16 @@ class _RunPreparer(NamedTuple):
         matrix = resolution.digest if resolution.matrix else None
         context = git.context(resolution.project)
         shared = {"name": resolution.name, "projection": resolution.projection, "context": context}
+        if resolution.commit:
+            other = CiContext(actor=context.actor, commit=resolution.commit, job=context.job)
+            shared |= {"context": other, "measured": True}
         for (
             notice
         ) in resolution.notices:  # They name what the run lacks, which is worth knowing before it starts.
             self.store.notify(notice)
         shared_notices = [*resolution.notices, *(unlisted_cases(resolution, lock) if lock else ())]
-        policy = workflows[0].gate_policy
+        # A run of another commit is compared with nothing, so it needs none of the policy's baselines.
+        policy = GatePolicy() if resolution.commit else workflows[0].gate_policy
         baselines = earlier_runs.baselines_for(self.store, options.get("baseline"), policy, cells)
         prepared_runs = []
         for run_id, values, workflow, (baseline, notices), taped, resumed in zip(
@@ -202,7 +218,7 @@ class _RunPreparer(NamedTuple):
         task = new_task(run_id, workflow, resolution.project, options, shards=resolution.shards)
         task = task._replace(offline=options.get("offline", False), reuse=options.get("reuse", False))
         journal = plugins.runner_for(workflow.runner).journal
-        toolchain = self._toolchain(workflow, task) if task.reuse else None
+        toolchain = toolchain_fingerprint(store, workflow, task) if task.reuse else None
         enforced = task.isolation == "required"
         if (
             toolchain
@@ -251,15 +267,6 @@ class _RunPreparer(NamedTuple):
 
             return prepared._replace(course=Sampler(store, run, inputs, tasks, policy))
         return prepared
-
-    def _toolchain(self, workflow: Workflow, task: Task) -> Digest | None:
-        try:
-            with ExitStack() as stack:
-                toolchain, _ = toolchain_for(self.store, workflow, task, stack)
-                programs = plugins.runner_for(workflow.runner).probe(toolchain, workflow.runner)
-            return fingerprint(describe(toolchain, programs) | describe_gpu(workflow.environment))
-        except (UsageError, AttemptError):
-            return None  # the attempt meets the same fault, and records it
 
     def _taped_runs(self, cells: Sequence[related.Values]) -> list[RunLog | None]:
         if not (reference := self.options.get("tape")):

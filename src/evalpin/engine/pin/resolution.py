@@ -31,6 +31,8 @@ class Resolution:
     ignored: Sequence[str] = ()
     """The files beyond those that git ignores, and that were pinned because the code needs them."""
     notices: Sequence[str] = ()
+    commit: str | None = None
+    """The commit that the subject was taken from, if it is not the working tree's."""
 
     @cached_property
     def matrix(self) -> Matrix | None:

@@ -158,7 +158,7 @@ _TEXT_PLACES = re.compile(
 
 
 def parse(document: Document, data: Any) -> WorkflowFile:
-    keys = document.validate(WorkflowFile, _as_typed(document, data, ()))
+    keys = document.validate(WorkflowFile, as_typed(document, data, ()))
     if keys.version == 1 and "framework_definition" not in keys.model_fields_set:
         raise document.error((), "the key 'framework_definition' is required, unless `version: 2` is given")
     return keys
@@ -179,14 +179,14 @@ def root_of(document: Document, folder: Path) -> tuple[Path, str]:
     return root, unicodedata.normalize("NFC", folder.relative_to(root).as_posix())
 
 
-def _as_typed(document: Document, value: Any, path: tuple[str | int, ...]) -> Any:
+def as_typed(document: Document, value: Any, path: tuple[str | int, ...]) -> Any:
     """Keeps `1.10` and `true` as the text that was typed where only text can be meant, and drops empty keys."""
     if isinstance(value, dict) and path[-1:] not in (("config",), ("gate_policy",)):
         keep_empty = path[-1:] == ("env",)
         kept = [key for key in value if value[key] is not None or keep_empty or key not in _MAY_BE_EMPTY]
-        return {key: _as_typed(document, value[key], (*path, key)) for key in kept}
+        return {key: as_typed(document, value[key], (*path, key)) for key in kept}
     if isinstance(value, list):
-        return [_as_typed(document, item, (*path, index)) for index, item in enumerate(value)]
+        return [as_typed(document, item, (*path, index)) for index, item in enumerate(value)]
     if path in document.literals and _TEXT_PLACES.fullmatch("/".join(map(str, path))):
         return document.literals[path]
     return value

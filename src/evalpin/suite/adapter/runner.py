@@ -57,7 +57,7 @@ class SuiteRunner(Runner):
             raise ValueError("the built-in suite takes no command, result, ok_exit_codes or version")
         if len(declared.args) > 1:
             raise ValueError(f"args may only name the suite file, such as [evals/{SUITE_FILE}]")
-        if is_outside(_suite_file(declared)):
+        if is_outside(suite_file(declared)):
             raise ValueError(
                 "the suite file should lie below the workflow file's folder, or below its `root`"
             )
@@ -65,13 +65,13 @@ class SuiteRunner(Runner):
         return declared.replace(args=() if name == SUITE_FILE else (name,))
 
     def config_files(self, project: Path, runner: RunnerVersion, pinned: Collection[str]) -> Iterable[str]:
-        name = _suite_file(runner)
+        name = suite_file(runner)
         if not (project / name).is_file():
             return ()  # `outline` reports it, unless the definition is a stored one
         return definition_files(name, Suite.read(project / name, name))
 
     def outline(self, project: Path, runner: RunnerVersion) -> Outline:
-        name = _suite_file(runner)
+        name = suite_file(runner)
         return Suite.read(project / name, name).outline()
 
     def propose(self, project: Path) -> dict[str, Any] | None:
@@ -84,7 +84,7 @@ class SuiteRunner(Runner):
         return [ListedCase(case_id, case_id) for case_id in read_listing(exit)]
 
     def launch(self, job: Job, places: Places) -> Launch:
-        name = _suite_file(job.runner)
+        name = suite_file(job.runner)
         driver = _driver_in_image(job) if job.toolchain.image else None
         try:
             suite = Suite.read(job.workspace / name, name)
@@ -150,7 +150,7 @@ def declared_system(
     runner: RunnerVersion, tree: Tree, read: Callable[[Digest], bytes], environment: Digest
 ) -> dict[str, Any]:
     """The settings of a stored suite that say which system answers, where its requests do not show that."""
-    name = _suite_file(runner)
+    name = suite_file(runner)
     if (digest := tree.files.get(tree.links.get(name, name))) is None:
         return {}
     try:
@@ -228,6 +228,6 @@ def _own_packages() -> list[Path]:
     return sorted({Path(spec.origin).parent.parent for spec in specs if spec.origin})
 
 
-def _suite_file(runner: RunnerVersion) -> str:
+def suite_file(runner: RunnerVersion) -> str:
     """The suite file's path from the project's root."""
     return os.path.normpath(os.path.join(runner.workdir, runner.args[0] if runner.args else SUITE_FILE))

@@ -135,11 +135,11 @@ def check(
 
 def read_spec(document: Document) -> SuiteFile:
     """The suite file alone, without the files that it names."""
-    _keep_versions_as_typed(document)
+    keep_versions_as_typed(document)
     return validate(document, SuiteFile)
 
 
-def _keep_versions_as_typed(document: Document) -> None:
+def keep_versions_as_typed(document: Document) -> None:
     """Keeps each version as it was written: `version: 1.10` is the text `1.10`, not the number 1.1."""
     for *outer, key in (path for path in _TEXT_KEYS if path in document.literals):
         mapping: Any = document.data

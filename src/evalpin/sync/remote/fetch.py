@@ -29,6 +29,7 @@ from evalpin.records.workflow import Tree
 from evalpin.sync.checks import Trust, check_runs, refuse_damage, signers_of, sources_first, untrusted
 from evalpin.sync.incoming import StagingCas
 from evalpin.sync.remote.bucket import in_parallel
+from evalpin.sync.remote.executions import runs_of_execution
 from evalpin.sync.remote.layout import Remote, RunEntry, sign_offs_folder
 from evalpin.sync.remote.name_entries import name_folder
 from evalpin.sync.remote.objects import RemoteObjects
@@ -99,6 +100,10 @@ class Fetcher:
                 f"several runs at {self.remote.url} begin with {reference!r}; give more digits"
             )
         self.take_runs(found)
+
+    def take_executions(self, execution: Digest) -> None:
+        listed = [each for each in runs_of_execution(self.remote.bucket, execution) if not self._held(each)]
+        self.take_runs([entry.log.run_id for entry in in_parallel(self.remote.read_run, listed) if entry])
 
     def take_named(self, kind: type[Tag | Promotion], name: str) -> bool:
         if events := self.remote.read_name(name_folder(type_of(kind), name)):

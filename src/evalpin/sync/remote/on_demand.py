@@ -55,6 +55,9 @@ class OnDemandRemote(RemoteLink):
     def fetch_run(self, reference: str) -> None:
         self._take(lambda fetcher: fetcher.take_reference(reference))
 
+    def fetch_executions(self, execution: Digest) -> None:
+        self._take(lambda fetcher: fetcher.take_executions(execution))
+
     def fetch_tag(self, name: str) -> None:
         self._take(lambda fetcher: fetcher.take_named(Tag, name))
 

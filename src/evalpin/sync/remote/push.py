@@ -16,6 +16,7 @@ from evalpin.records.run import RunId
 from evalpin.sync.checks import dependency_levels, sources_first
 from evalpin.sync.egress import BY_EGRESS, Egress, Outgoing
 from evalpin.sync.remote.bucket import in_parallel
+from evalpin.sync.remote.executions import index_executions
 from evalpin.sync.remote.hints import Hints
 from evalpin.sync.remote.layout import Remote, RunEntry, act_keys, run_key
 from evalpin.sync.remote.name_sending import send_names
@@ -111,6 +112,7 @@ class _Pusher:
             entry = RunEntry(self.remote_objects.packs_of(outgoing.objects), log, stones)
             return self.remote.write_run(entry, whole=_is_whole(outgoing))
 
+        index_executions(self.remote.bucket, (log for log in logs if log.run_id in outgoings))
         for level in dependency_levels(log for log in logs if log.run_id in outgoings):
             self.transfer.runs += sum(in_parallel(write, level))
 
