@@ -86,7 +86,7 @@ def test_a_small_drop_may_be_noise(store):
 
 @pytest.mark.parametrize(
     ("rule", "question"),
-    [("max: 0.1", "What got worse"), ("min: 0.9", "What changed")],
+    [("max: 0.1", "What got worse"), ("min: 0.3", "What changed")],
     ids=["loss", "score"],
 )
 def test_the_policy_tells_whether_a_rise_is_worse(store, rule, question):

@@ -1,9 +1,11 @@
 """A rule's result in one sentence: what was found, what was wanted, and what to do if it is undecided."""
 
 import json
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from evalpin.errors import suggest
+from evalpin.phrases import extra_digits
 from evalpin.policies.checks import why_rule_does_not_fit
 from evalpin.policies.metrics import Metric
 from evalpin.policies.rule_checks import ATTEMPT_SUCCEEDED, NO_FAILURES, no_failures
@@ -70,7 +72,7 @@ def _field(rule: FieldRule, result: RuleResult) -> str:
     sentence = f"{rule.field} is {found}; it must {_RELATIONS[rule.op]} {wanted}"
     if "field_not_comparable" in result.reasons:
         return f"{sentence}, which is of another type"
-    return "; ".join([sentence, *_obstacles(result.reasons)])
+    return "; ".join([sentence, *obstacles(result.reasons)])
 
 
 def _metric(policy: GatePolicy, rule: MetricRule, result: RuleResult) -> str:
@@ -88,7 +90,7 @@ def _metric(policy: GatePolicy, rule: MetricRule, result: RuleResult) -> str:
             return f"the baseline lacks {rule.metric!r}, or defines it differently"
         known = f"; {suggest(rule.metric, result.value)}" if result.value else ""
         return f"the results have no metric {rule.metric!r}{known}"
-    found, reasons = _gravest(result)
+    found, reasons = deciding_evidence(result)
     if "rule_does_not_fit_metric" in reasons:
         span = found.span if found.kind == "mean" else (0, 1)
         return (
@@ -99,7 +101,7 @@ def _metric(policy: GatePolicy, rule: MetricRule, result: RuleResult) -> str:
         return _OBSTACLES["awaits_all_repeats"]
     if not found.observed:
         return _nothing_observed(rule, found, result.value) + _fixed_repeats(rule, found)
-    parts = [_finding(rule, found) + _fixed_repeats(rule, found), _demand(rule), *_obstacles(reasons)]
+    parts = [_finding(rule, found) + _fixed_repeats(rule, found), _demand(rule), *obstacles(reasons)]
     if result.level is not None and result.adjusted_level is None:
         parts.append(f"the looks share the risk, so this interval's level is {result.level * 100:.4g}%")
     if result.adjusted_level is not None:
@@ -119,7 +121,7 @@ def _metric(policy: GatePolicy, rule: MetricRule, result: RuleResult) -> str:
     return "; ".join(parts)
 
 
-def _gravest(result: RuleResult) -> tuple[Estimate, tuple[str, ...]]:
+def deciding_evidence(result: RuleResult) -> tuple[Estimate, tuple[str, ...]]:
     """The estimate and the reasons of the variant that gave the rule its state."""
     alike = [
         (found, finding.reasons)
@@ -158,7 +160,7 @@ def _finding(rule: MetricRule, found: Estimate) -> str:
     if rule.max_failures is not None:
         return f"{_name(found)}: {found.failures or 0:,} of {size} failed{missing}"
     verb = "changed by" if rule.compares else "is"
-    sentence = f"{_name(found)} {verb} {_figures(found)} over {size}{missing}"
+    sentence = f"{_name(found)} {verb} {_figures(found, rule.limits)} over {size}{missing}"
     if found.as_judged:
         lower, value, upper = found.as_judged
         judged = _figures(found.replace(estimate=value, lower=lower, upper=upper))
@@ -168,15 +170,18 @@ def _finding(rule: MetricRule, found: Estimate) -> str:
     leaning = "lenient" if found.judge_bias > 0 else "strict"
     return (
         f"{sentence}; its judge is too {leaning} by at least {_number(abs(found.judge_bias), ROUND_FLOOR)}, "
-        f"which makes it {_figures(found.corrected)}"
+        f"which makes it {_figures(found.corrected, rule.limits)}"
     )
 
 
-def _figures(found: Estimate) -> str:
-    value = "unknown" if found.estimate is None else _number(found.estimate)
+def _figures(found: Estimate, limits: Sequence[float] = ()) -> str:
+    beside = (*limits, 1.0, found.lower, found.upper)
+    value = "unknown" if found.estimate is None else _number(found.estimate, beside=beside)
     if found.lower is not None or found.upper is not None:
         # Rounded outward, so that a printed interval never claims more than the real one.
-        value += f" [{_number(found.lower, ROUND_FLOOR)}, {_number(found.upper, ROUND_CEILING)}]"
+        beside = (*limits, found.estimate)
+        lower, upper = _number(found.lower, ROUND_FLOOR, beside), _number(found.upper, ROUND_CEILING, beside)
+        value += f" [{lower}, {upper}]"
     return value
 
 
@@ -192,12 +197,20 @@ def _demand(rule: MetricRule) -> str:
     return f"it must not {'rise' if rule.direction == 'max' else 'fall'} by more than {rule.margin:g}"
 
 
-def _obstacles(reasons: tuple[str, ...]) -> list[str]:
+def obstacles(reasons: tuple[str, ...]) -> list[str]:
+    """What keeps a rule from being settled, other than the width of its interval."""
     return [_OBSTACLES[reason] for reason in reasons if reason in _OBSTACLES]
 
 
-def _number(value: float | None, rounding: str | None = None) -> str:
+def _number(value: float | None, rounding: str | None = None, beside: Sequence[float | None] = ()) -> str:
     if value is None:
         return "unbounded"
     digits = max(3, len(f"{abs(value):.0f}"))
-    return f"{Context(digits, rounding).create_decimal(repr(value + 0.0)).normalize():f}"  # -0.0 + 0.0 is 0.0
+
+    def rounded(number: float, extra: int, how: str | None = None) -> Decimal:
+        return Context(digits + extra, how).create_decimal(repr(number + 0.0))  # -0.0 + 0.0 is 0.0
+
+    extra = extra_digits(
+        value, beside, lambda n: float(rounded(value, n, rounding)), lambda x, n: float(rounded(x, n))
+    )
+    return f"{rounded(value, extra, rounding).normalize():f}"

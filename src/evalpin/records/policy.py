@@ -61,6 +61,16 @@ class MetricRule(Model):
     def threshold(self) -> float | None:
         return self.max if self.min is None else self.min
 
+    @property
+    def limits(self) -> tuple[float, ...]:
+        """The ends of the values that the rule allows. For a comparison they are differences."""
+        if not self.compares:
+            return () if self.threshold is None else (self.threshold,)
+        margin = self.margin or 0.0
+        if self.kind == "equivalence":
+            return -margin, margin
+        return (margin if self.direction == "max" else -margin,)
+
 
 class Family(Model):
     """Comparison rules that share one allowance of false FAILs, by Holm's correction."""

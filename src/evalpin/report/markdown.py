@@ -12,7 +12,7 @@ from evalpin.records.decision import Estimate
 from evalpin.report import wording
 from evalpin.report.answers import answers
 from evalpin.report.cases import WRONG, ReportCase
-from evalpin.report.figures import interval, metric_name, number
+from evalpin.report.figures import limits_on, metric_name, value_and_interval
 from evalpin.report.history import History
 from evalpin.report.looks import extent
 from evalpin.report.run_report import RunReport, gravest_first
@@ -61,7 +61,7 @@ def history(found: History) -> str:
     for index, point in reversed(list(enumerate(found.points))):
         word, _, tone = wording.verdict(point.run)
         head = [_code(point.run.run_id[:12]), wording.started(point.run), f"{_SIGNS[tone]} {word}"]
-        estimates = [_estimate(found.series[name][index]) for name in names]
+        estimates = [value_and_interval(found.series[name][index]) for name in names]
         runs.append([*head, *estimates, ", ".join(point.changed)])
     flaky = ([_code(case.name), str(case.unexplained), str(case.flips)] for case in found.flaky)
     columns = ["Run", "Started (UTC)", "Gate", *map(_code, names), "Changed"]
@@ -91,17 +91,14 @@ def _case(case: ReportCase) -> str:
 
 
 def _metric(report: RunReport, metric: Estimate) -> list[str]:
-    row = [_code(metric_name(metric)), _estimate(metric)]
+    before, limits = report.before(metric), limits_on(report.policy, metric)
+    beside = [metric.estimate, before.estimate if before else None]
+    row = [_code(metric_name(metric)), value_and_interval(metric, limits=limits, beside=beside)]
     if report.baseline:
-        row += [_estimate(report.before(metric)), _estimate(report.difference(metric), signed=True)]
+        margins = limits_on(report.policy, metric, paired=True)
+        change = value_and_interval(report.difference(metric), signed=True, limits=margins)
+        row += [value_and_interval(before, limits=limits, beside=beside), change]
     return row
-
-
-def _estimate(metric: Estimate | None, *, signed: bool = False) -> str:
-    if metric is None:
-        return "-"
-    bounds = "" if metric.lower is None and metric.upper is None else f" {interval(metric, signed=signed)}"
-    return number(metric.estimate, signed=signed) + bounds
 
 
 def _footer(report: RunReport) -> list[str]:

@@ -11,11 +11,13 @@ from evalpin.engine.store import StoreReader
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import MissingObjectError
 from evalpin.policies.changes import changed_cases
+from evalpin.policies.direction import Direction, direction_of
 from evalpin.policies.explain import explain
 from evalpin.policies.gate import measure
 from evalpin.records.acts import Promotion
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.policy import GatePolicy, MetricRule
+from evalpin.records.scores import Outline
 from evalpin.report import wording
 from evalpin.report.cases import KINDS, ReportCase, cases_of, without_plain_passes
 from evalpin.report.evidence import Content, ReportEvidence
@@ -92,6 +94,13 @@ class RunReport:
         words = {"failed": "more failed"} if "lost" in counts else {}
         said = (f"{counts[kind]:,} {words.get(kind, kind)}" for kind in KINDS if counts[kind])
         return "Cases: " + ", ".join(said)
+
+    @property
+    def outline(self) -> Outline | None:
+        return self.candidate.gate_input.header.outline if self.candidate.gate_input else None
+
+    def direction(self, metric: Estimate) -> Direction:
+        return direction_of(self.policy, metric.id, metric.kind, self.outline)
 
     def now(self, like: Estimate) -> Estimate | None:
         return self._estimates["now"].get(_key(like))

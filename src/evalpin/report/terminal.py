@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from click import style
 
@@ -16,9 +17,12 @@ from evalpin.records.event import Event
 from evalpin.records.policy import GatePolicy
 from evalpin.records.run import Source
 from evalpin.report import wording
-from evalpin.report.figures import counts, interval, metric_name, number
+from evalpin.report.figures import counts, interval, limits_on, metric_name, value
 from evalpin.report.looks import extent
 from evalpin.report.text import cell_name, line, table
+
+if TYPE_CHECKING:
+    from evalpin.report.run_report import RunReport
 
 _SHOWN, _FEW = 10, 5
 """How many cases a long and a short list show. `--json` and the HTML report have them all."""
@@ -31,13 +35,15 @@ _NARROW = 72
 
 
 def run(store: StoreReader, run: Run) -> Iterator[str]:
+    policy, report = store.load(GatePolicy, run.log.run.parts.gate_policy), _report(store, run)
     yield from _heading(store, run)
-    yield from _section("Metrics", _estimates(run.metrics))
-    yield from _section("Against the baseline", _estimates(run.differences, signed=True))
-    yield from _cases(store, run)
+    yield from _section("Metrics", _estimates(policy, run.metrics))
+    yield from _section("Against the baseline", _estimates(policy, run.differences, signed=True))
+    yield from _cases(report) if report else ()
     yield from _section("What broke", _breakage(store, run))
-    yield from _section("Rules", _rules(store, run))
+    yield from _section("Rules", _rules(policy, run, report))
     yield from _section("Differences from the original", _replay_differences(run))
+    yield from _section("In short", _answers(report) if report else ())
     yield ""
     yield _verdict(run)
     steps = list(wording.next_steps(store, run))
@@ -82,30 +88,51 @@ def _heading(store: StoreReader, run: Run) -> Iterator[str]:
     if cases := extent(run):
         rows.append(["cases", cases])
     yield style(line("  ".join(filter(None, what))), bold=True)
-    yield from (wrapped(f"  {key:11}  ", line(value), _indent(15)) for key, value in rows)
+    yield from (wrapped(f"  {key:11}  ", line(text), _indent(15)) for key, text in rows)
 
 
 def _source(source: Source) -> str:
     return f"run {source.run_id[:12]}" + (f", as {source.name}" if source.name else "")
 
 
-def _estimates(metrics: Sequence[Estimate], *, signed: bool = False) -> Iterator[str]:
-    rows = [
-        [metric_name(m), number(m.estimate, signed=signed), interval(m, signed=signed), counts(m)]
-        for m in metrics[: 3 * _SHOWN]
-    ]
+def _report(store: StoreReader, run: Run) -> "RunReport | None":
+    """Loads the report writer only for a run that has cases or a comparison to tell of."""
+    if not _is_compared(run) and not any(metric.failures or metric.missing for metric in run.metrics):
+        return None
+    from evalpin.report.run_report import RunReport
+
+    return RunReport(store, run)
+
+
+def _is_compared(run: Run) -> bool:
+    return bool(run.log.run.source("baseline") or (run.gate and run.gate.facts.baselines))
+
+
+def _answers(report: "RunReport") -> Iterator[str]:
+    """Yields the headline of a comparison. Without one, the rules' own sentences say it all."""
+    if not _is_compared(report.run) or not report.run.gate or not report.run.log.succeeded:
+        return
+    from evalpin.report.answers import answers
+
+    for answer in answers(report):
+        yield wrapped("  ", line(f"{answer.question.rstrip('?')}: {answer.short}. {answer.long}"), "    ")
+
+
+def _estimates(policy: GatePolicy, metrics: Sequence[Estimate], *, signed: bool = False) -> Iterator[str]:
+    rows = []
+    for metric in metrics[: 3 * _SHOWN]:
+        limits = limits_on(policy, metric, paired=signed)
+        figures = (show(metric, signed=signed, beside=limits) for show in (value, interval))
+        rows.append([metric_name(metric), *figures, counts(metric)])
     yield from table(None, rows, "  ")
     yield from _more(len(metrics) - len(rows))
 
 
-def _cases(store: StoreReader, run: Run) -> Iterator[str]:
+def _cases(report: "RunReport") -> Iterator[str]:
     """Lists the cases that went wrong, lost ones first, and then a few of each other kind of change."""
-    if not run.log.run.source("baseline") and not any(m.failures or m.missing for m in run.metrics):
-        return
     from evalpin.report.cases import WRONG
-    from evalpin.report.run_report import RunReport
 
-    report, lines = RunReport(store, run), []
+    run, lines = report.run, []
     # Failures that stop nothing get less room, unless they are new.
     tolerated = (run.allowed or not run.gate) and all(case.kind != "lost" for case in report.notable)
     for kinds in (WRONG, ("gained",), ("removed",), ("flaky",), ("added",)):
@@ -130,14 +157,14 @@ def _breakage(store: StoreReader, run: Run) -> Iterator[str]:
         yield from (style(f"  | {line(text, _width() - 4)}", dim=True) for text in excerpt.lines)
 
 
-def _rules(store: StoreReader, run: Run) -> Iterator[str]:
+def _rules(policy: GatePolicy, run: Run, report: "RunReport | None") -> Iterator[str]:
     if not run.gate or not run.log.succeeded:
         return
-    policy = store.load(GatePolicy, run.log.run.parts.gate_policy)
     for rule in run.gate.rules:
         word, effect, tone = wording.rule_state(rule)
         name = f"{rule.id} ({effect})" if effect else rule.id
-        yield labelled(word, tone, line(f"{name}: {explain(policy, rule)}"))
+        sentence = report.sentence(rule) if report else explain(policy, rule)
+        yield labelled(word, tone, line(f"{name}: {sentence}"))
 
 
 def _replay_differences(run: Run) -> Iterator[str]:
