@@ -94,6 +94,13 @@ from evalpin.records.scores import QuantileMetric as QuantileMetric
 from evalpin.records.scores import RankingMetric as RankingMetric
 from evalpin.records.scores import ScoreRow as ScoreRow
 from evalpin.records.workflow import Parts as Parts
+from evalpin.report.case.book import case as case
+from evalpin.report.case.whole import CaseInRun as CaseInRun
+from evalpin.report.case.whole import CaseStep as CaseStep
+from evalpin.report.case.whole import CaseVerdict as CaseVerdict
+from evalpin.report.case.whole import RankedPassage as RankedPassage
+from evalpin.report.case.whole import StepPair as StepPair
+from evalpin.report.case.whole import WholeCase as WholeCase
 from evalpin.report.render import render as render
 from evalpin.sync.bundle.attestation import attest as attest
 from evalpin.sync.bundle.deploy import Objection as Objection

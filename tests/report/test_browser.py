@@ -60,7 +60,7 @@ def test_a_reviewer_filters_opens_a_lost_case_and_follows_the_baseline(store, vi
     page.get_by_role("button", name="lost").click()
     page.get_by_role("button", name="Show more").click()
     expect(count).to_have_text("Showing 20 of 20")
-    page.get_by_role("combobox").select_option("metadata.channel=chat")
+    page.get_by_role("combobox", name="Slice").select_option("metadata.channel=chat")
     expect(count).to_have_text("Showing 10 of 10")
     page.get_by_role("searchbox").fill("parcels")
     expect(count).to_have_text("No case matches")

@@ -188,7 +188,7 @@ def test_above_its_limits_a_page_says_what_it_leaves_out(store, monkeypatch):
     imported(store, [{**one, "output": "x" * 5000} for one in tickets(60, {59})])
     page = evalpin.render(store)
     listed = json.loads(re.search(r'id="case-data">(.*?)</script>', page)[1])
-    assert len(listed) == 50 and listed[0]["name"] == "ticket-059"
-    assert listed[0]["text"]["output"].endswith("… (1,000 more characters)")
+    assert len(listed) == 50 and listed[0]["id"] == "ticket-059"
+    assert "x… (1,000 more characters)" in str(listed[0]) and "xxx" not in str(listed[2:])
     assert "The last 10 of 60 cases are left out" in page
-    assert f"of the last {sum(not case['text'] for case in listed)} listed cases are left out" in page
+    assert "of the last 48 listed cases are left out" in page

@@ -54,7 +54,7 @@ def test_only_cases_that_plainly_passed_are_counted_without_being_listed(store):
 def test_of_several_replicates_the_one_that_failed_is_shown(store):
     rows = [row("c", n != 1, replicate=n, output=f"try {n}", message=f"why {n}") for n in range(3)]
     (case,) = RunReport(store, imported(store, rows)).cases
-    assert (case.now.shown("output"), case.gist, case.now.result("passed")) == (
+    assert (case.now.shown("output", case.now.replicate), case.gist, case.now.result("passed")) == (
         "try 1",
         "why 1",
         "2 of 3 passed",
@@ -67,7 +67,7 @@ def test_a_variant_stands_beside_the_one_that_it_was_compared_with(store):
     new = imported(store, [row("c", False, variant="large", output="no")])
     run = evalpin.compare(store, baseline=old.run_id, candidate=new.run_id, variants={"large": "small"})
     review = RunReport(store, run)
-    assert [(case.kind, case.before.shown("output")) for case in review.cases] == [("lost", "yes")]
+    assert [(case.kind, case.before.shown("output", 0)) for case in review.cases] == [("lost", "yes")]
     assert review.before(run.metrics[0]).estimate == 1
 
 
@@ -163,7 +163,7 @@ def test_a_report_says_what_was_purged(store, artifact):
         assert (
             "a customer asked" in report
             and "no-regression" in report
-            and "Sent to general" not in report.replace('"before":"Sent to general"', "")
+            and "Sent to general" not in report.replace('baseline"],["pre","Sent to general"', "")
         )
 
 

@@ -11,6 +11,8 @@ from evalpin.records.scores import OVERALL, CaseDetail, ScoreRow
 from evalpin.report import wording
 from evalpin.report.evidence import ReportEvidence
 from evalpin.report.figures import case_name, number
+from evalpin.report.priority import Priorities
+from evalpin.report.questions import is_digest, question_in
 
 KINDS = {
     "lost": "passes less often than in the baseline",
@@ -29,6 +31,9 @@ KINDS = {
 
 WRONG = ("lost", "failed", "missing")
 
+_BEARING = ("lost", "gained", "failed", "missing", "removed")
+"""The kinds that move a pass/fail metric or its difference from the baseline."""
+_NOTABLE = (*_BEARING, "flaky", "moved")
 _RANK = {kind: rank for rank, kind in enumerate(KINDS)}
 _GRAVEST_FIRST = ("failed", "missing", "passed", "scored", "excluded")
 
@@ -78,9 +83,17 @@ class Side:
         rows = self._wrong() or [rows[0] for rows in self.criteria.values()]
         return min((row.replicate for row in rows), default=0)
 
-    def shown(self, name: str) -> Any:
-        """The `input`, `expected` or `output` of the replicate that is shown."""
-        replicate = self.replicate
+    @property
+    def replicates(self) -> dict[int, str]:
+        """The outcome of each replicate over all criteria, in the order of their numbers."""
+        found = defaultdict(set)
+        for rows in self.criteria.values():
+            for row in rows:
+                found[row.replicate].add(row.outcome)
+        return {number: min(found[number], key=_GRAVEST_FIRST.index) for number in sorted(found)}
+
+    def shown(self, name: str, replicate: int) -> Any:
+        """The `input`, `expected` or `output` of a replicate."""
         found = sorted((d for d in self.details if d.replicate == replicate), key=lambda d: bool(d.criterion))
         return next((value for detail in found if (value := getattr(detail, name)) is not None), None)
 
@@ -118,14 +131,43 @@ class ReportCase:
     """The most pressing of its kinds."""
 
     @property
+    def shown_side(self) -> Side:
+        """This run's side, or the baseline's if only that has the case."""
+        return self.now if self.now.criteria else self.before
+
+    @property
+    def question(self) -> str | None:
+        """Its input in one line, if its id is only a digest and the input may be shown."""
+        if not is_digest(self.id):
+            return None
+        inputs = (one.input for one in self.shown_side.details if one.criterion is None)
+        return question_in(next(inputs, None))
+
+    @property
     def name(self) -> str:
-        return case_name(self.id, variant=self.variant)
+        return case_name(self._called, variant=self.variant)
+
+    @property
+    def _called(self) -> str:
+        return f"{question} ({self.id})" if (question := self.question) else self.id
+
+    def criteria_of(self, kind: str = "") -> list[str]:
+        """The criteria that make it of this kind. Without a kind, those that did not simply pass or score."""
+        if not kind:
+            return [name for kind in _NOTABLE for name in self.kinds.get(kind, ())]
+        if kind not in self.kinds:
+            return []
+        return self.kinds[kind] or [name for name in self.now.criteria if self.now.outcome(name) == kind]
+
+    def matches(self, kind: str = "", criterion: str = "") -> bool:
+        """Whether a list with these filters has it. An empty filter lets every case through."""
+        return criterion in self.criteria_of(kind) if criterion else not kind or kind in self.kinds
 
     @property
     def title(self) -> str:
         """Its name, with the criteria that its most pressing kind applies to."""
         criteria = ", ".join(name for name in self.kinds[self.kind] if name != OVERALL)
-        return case_name(self.id, criteria, self.variant)
+        return case_name(self._called, criteria, self.variant)
 
     @property
     def gist(self) -> str:
@@ -142,7 +184,7 @@ class ReportCase:
     def labels(self) -> list[str]:
         """Its slices and plain metadata, as `name=value`."""
         values: dict[str, Any] = {"variant": self.variant or None}
-        for row, *_ in (self.now.criteria or self.before.criteria).values():
+        for row, *_ in self.shown_side.criteria.values():
             values |= {f"metadata.{key}": value for key, value in (row.metadata or {}).items()}
             values |= row.slices or {}
         return [
@@ -151,20 +193,13 @@ class ReportCase:
             if isinstance(value, str | int | float)
         ]
 
-    @property
-    def shift(self) -> float:
-        """The change of its scores, added up."""
-        if "moved" not in self.kinds:
-            return 0
-        pairs = [(self.now.score(name), self.before.score(name)) for name in self.kinds["moved"]]
-        return sum((new or 0) - (old or 0) for new, old in pairs)
-
 
 def cases_of(
     candidate: ReportEvidence,
     baseline: ReportEvidence | None,
     changes: CaseChanges | None,
     variants: Mapping[str, str],
+    priorities: Priorities,
 ) -> list[ReportCase]:
     """Pairs and sorts the cases. `variants` maps the candidate's variants to the baseline's names for them."""
     cases = {key: ReportCase(*key, now=side) for key, side in _sides(candidate, candidate.rows).items()}
@@ -178,10 +213,10 @@ def cases_of(
             for ref in refs:
                 if changed := cases.get((ref.case_id, ref.variant)):
                     changed.kinds.setdefault(kind, []).append(ref.criterion)
-    return _classified(cases.values())
+    return _classified(cases.values(), priorities)
 
 
-def without_plain_passes(candidate: ReportEvidence) -> tuple[list[ReportCase], int]:
+def without_plain_passes(candidate: ReportEvidence, priorities: Priorities) -> tuple[list[ReportCase], int]:
     """Returns the cases that did not simply pass, and the number that did, for a run with no baseline."""
     by_kind = defaultdict(set)
     for row in candidate.rows:
@@ -190,7 +225,8 @@ def without_plain_passes(candidate: ReportEvidence) -> tuple[list[ReportCase], i
         *(by_kind[kind] for kind in ("failed", "missing", "excluded", "flaky"))
     )
     sides = _sides(candidate, (row for row in candidate.rows if (row.case_id, row.variant) not in plain))
-    return _classified([ReportCase(*key, now=side) for key, side in sides.items()]), len(plain)
+    cases = [ReportCase(*key, now=side) for key, side in sides.items()]
+    return _classified(cases, priorities), len(plain)
 
 
 def _sides(evidence: ReportEvidence, rows: Iterable[ScoreRow]) -> dict[tuple[str, str], Side]:
@@ -202,10 +238,35 @@ def _sides(evidence: ReportEvidence, rows: Iterable[ScoreRow]) -> dict[tuple[str
     return sides
 
 
-def _classified(cases: Collection[ReportCase]) -> list[ReportCase]:
+def _classified(cases: Collection[ReportCase], priorities: Priorities) -> list[ReportCase]:
     for case in cases:
         _classify(case)
-    return sorted(cases, key=lambda case: (_RANK[case.kind], case.shift, case.id, case.variant))
+    return sorted(cases, key=lambda case: _place(case, priorities))
+
+
+def _place(case: ReportCase, priorities: Priorities) -> tuple[bool, int, float, float, str, str]:
+    """Cases that bear on a blocking rule come first. Then the kind decides, and then the worse scores."""
+    blocking = [
+        rule.criterion
+        for rule in priorities.blocking
+        if rule.variant in (None, case.variant) and (rule.label is None or rule.label in case.labels)
+    ]
+    moved = case.kinds.get("moved", ())
+    shifts = {
+        name: _merit(case.now, name, priorities) - _merit(case.before, name, priorities) for name in moved
+    }
+    shift = sum(shifts[name] for name in {*blocking} & shifts.keys() or shifts)
+    bearing = [kind for kind in _BEARING if any(name in blocking for name in case.kinds.get(kind, ()))]
+    if any(shifts.get(name, 0) < 0 for name in blocking):
+        bearing.append("moved")
+    merit = sum(_merit(case.now, name, priorities) for name in blocking if case.now.outcome(name) == "scored")
+    return not bearing, _RANK[bearing[0] if bearing else case.kind], shift, merit, case.id, case.variant
+
+
+def _merit(side: Side, criterion: str, priorities: Priorities) -> float:
+    """A score, turned so that more is better."""
+    score = side.score(criterion) or 0
+    return -score if criterion in priorities.lower_is_better else score
 
 
 def _classify(case: ReportCase) -> None:

@@ -1,11 +1,12 @@
 """What the store still holds of one run, read once and only when a report asks for it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from evalpin.encoding import decode_lines, parse_stored
+from evalpin.engine.read.content import Content, allowed_detail
 from evalpin.engine.read.related import producer_of
 from evalpin.engine.read.view import Run, view
 from evalpin.engine.run_log import RunLog, allowed_egress, gate_input_of
@@ -17,9 +18,6 @@ from evalpin.records.approved import ApprovedCases
 from evalpin.records.digest import Digest
 from evalpin.records.scores import CaseDetail, GateInput, ScoreRow, decode_details
 
-Content = Literal["all", "egress", "none"]
-"""How much raw content a report may show: all, what the suite's `egress` lets leave the machine, or none."""
-
 
 class ReportEvidence:
     """A run's rows, details and usage. What is withheld, expired or purged is empty, and `gaps` says why."""
@@ -27,6 +25,17 @@ class ReportEvidence:
     def __init__(self, store: StoreReader, log: RunLog, content: Content = "all") -> None:
         self.store, self.log, self.content = store, log, content
         self.gaps: list[str] = []
+        self._in_use: set[Digest] = set()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the store still holds all that was read. Whoever keeps this object must drop it otherwise."""
+        return all(map(self.store.cas.has, self._in_use))
+
+    def require(self, digests: Collection[Digest]) -> None:
+        """Raises `MissingObjectError` unless these objects are here, and counts them among what was read."""
+        self.store.require(digests)
+        self._in_use.update(digests)
 
     @cached_property
     def run(self) -> Run:
@@ -77,9 +86,19 @@ class ReportEvidence:
         errors = {row.key for row in self.rows if row.error is not None} if self.egress else set()
         found = defaultdict(list)
         for detail in decode_details(data) if data else ():
-            shown = detail if self.egress is None else _allowed(detail, self.egress, errors)
+            shown = detail if self.egress is None else allowed_detail(detail, self.egress, errors)
             found[detail.case_id, detail.variant].append(shown)
         return found
+
+    @cached_property
+    def has_outputs(self) -> bool:
+        return any(one.output is not None for found in self.details.values() for one in found)
+
+    @cached_property
+    def has_content(self) -> bool:
+        """Whether any case shows an input, an expected value or an output."""
+        details = (one for found in self.details.values() for one in found)
+        return self.has_outputs or any(one.input is not None or one.expected is not None for one in details)
 
     @cached_property
     def usage(self) -> list[dict[str, Any]]:
@@ -103,21 +122,8 @@ class ReportEvidence:
 
     def _read(self, what: str, digest: Digest) -> bytes | None:
         try:
+            self.require([digest])
             return self.store.read(digest)
         except MissingObjectError as error:
             self.gaps.append(f"The {what} of run {self.log.run_id[:12]} are left out: {error}")
             return None
-
-
-def _allowed(
-    detail: CaseDetail, egress: tuple[str, ...], errors: set[tuple[str, str, str, int]]
-) -> CaseDetail:
-    judged = detail.criterion is not None
-    rationale = judged and (detail.case_id, detail.criterion, detail.variant, detail.replicate) not in errors
-    inputs = "raw_inputs" in egress and not judged  # What a judge saw holds artifacts too.
-    return detail._replace(
-        message=detail.message if ("judge_rationales" if rationale else "error_detail") in egress else None,
-        input=detail.input if inputs else None,
-        expected=detail.expected if inputs else None,
-        output=detail.output if "raw_outputs" in egress else None,
-    )

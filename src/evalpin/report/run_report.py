@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from evalpin.engine.pin.diff import WorkflowChange, compare, describe
+from evalpin.engine.read.content import Content
 from evalpin.engine.read.related import matrix_runs
 from evalpin.engine.read.view import Run, gravity, views
 from evalpin.engine.store import StoreReader
@@ -20,7 +21,8 @@ from evalpin.records.policy import GatePolicy, MetricRule
 from evalpin.records.scores import Outline
 from evalpin.report import wording
 from evalpin.report.cases import KINDS, ReportCase, cases_of, without_plain_passes
-from evalpin.report.evidence import Content, ReportEvidence
+from evalpin.report.evidence import ReportEvidence
+from evalpin.report.priority import Priorities, priorities
 
 _GRAVEST_FIRST = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE", "PASS")
 
@@ -70,11 +72,16 @@ class RunReport:
     def cases(self) -> list[ReportCase]:
         old, new = self.baseline.gate_input if self.baseline else None, self.candidate.gate_input
         changes = changed_cases(old, new, self.variants) if old and new else None
-        return cases_of(self.candidate, self.baseline, changes, self.variants)
+        return cases_of(self.candidate, self.baseline, changes, self.variants, self._priorities)
+
+    @cached_property
+    def _priorities(self) -> Priorities:
+        scores = self.candidate.gate_input
+        return priorities(self.policy, self.rules, scores.header.outline if scores else Outline())
 
     @cached_property
     def _notable(self) -> tuple[list[ReportCase], int]:
-        return (self.cases, 0) if self.baseline else without_plain_passes(self.candidate)
+        return (self.cases, 0) if self.baseline else without_plain_passes(self.candidate, self._priorities)
 
     @property
     def notable(self) -> list[ReportCase]:

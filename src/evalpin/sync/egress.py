@@ -52,7 +52,7 @@ class Egress:
         outgoing = self._outgoing(lambda reach: reach.add_run(roots), allowed)
         for artifact in log.artifacts:
             if artifact.object in roots.raw:
-                self._hold_back(outgoing, {artifact.object}, _may_hold(artifact), allowed)
+                self._hold_back(outgoing, {artifact.object}, may_hold(artifact), allowed)
         return outgoing
 
     def of_validation(self, validation: JudgeValidation) -> Outgoing:
@@ -117,7 +117,8 @@ class Egress:
         return None
 
 
-def _may_hold(artifact: EvidenceArtifact) -> set[str]:
+def may_hold(artifact: EvidenceArtifact) -> set[str]:
+    """The kinds of raw content that an artifact can hold."""
     if artifact.name in ("environment", "usage"):
         return set()
     if artifact.format == "suite" or artifact.name == "details":

@@ -5,7 +5,8 @@ import click
 import evalpin
 from evalpin.cli.common import CommonOptions, ExitCode, Reply, command
 from evalpin.cli.outcome import reply_for
-from evalpin.errors import NotFoundError
+from evalpin.engine.read.content import Content
+from evalpin.errors import NotFoundError, UsageError
 from evalpin.records.digest import short
 from evalpin.report import terminal
 from evalpin.report.text import cell_name, table
@@ -37,12 +38,40 @@ def runs(common: CommonOptions, limit: int | None) -> Reply:
     return Reply({"runs": found}, table(header, rows))
 
 
-@command("show", "evalpin show latest")
+@command("show", "evalpin show latest\nevalpin show latest --case refund-12")
 @click.argument("run")
-def show(common: CommonOptions, run: str) -> Reply:
+@click.option(
+    "--case", "case_id", metavar="ID", help="Show this case whole, with its steps, beside the baseline's."
+)
+@click.option("--variant", metavar="NAME", help="With --case: which variant. Default: the most pressing.")
+@click.option(
+    "--replicate",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="With --case: which repeat, from 0. Default: the first that went wrong.",
+)
+@click.option("--withhold", is_flag=True, help="With --case: leave out inputs, outputs, messages and steps.")
+@click.option("--egress", is_flag=True, help="With --case: leave out what the suite's `egress` keeps here.")
+def show(
+    common: CommonOptions,
+    run: str,
+    case_id: str | None,
+    variant: str | None,
+    replicate: int | None,
+    withhold: bool,
+    egress: bool,
+) -> Reply:
     """Show a run: what ran, what failed, and each rule's reason."""
+    if case_id is None and (variant is not None or replicate is not None or withhold or egress):
+        raise UsageError("--variant, --replicate, --withhold and --egress need --case")
     store = common.store()
-    return reply_for(store, [evalpin.show(store, run)])._replace(exit=ExitCode.OK)
+    if case_id is None:
+        return reply_for(store, [evalpin.show(store, run)])._replace(exit=ExitCode.OK)
+    from evalpin.report.case.terminal import lines
+
+    content: Content = "none" if withhold else "egress" if egress else "all"
+    whole = evalpin.case(store, run, case_id, variant=variant, replicate=replicate, content=content)
+    return Reply(whole.to_json(), lines(whole))
 
 
 @command("events", "evalpin events latest")

@@ -1,6 +1,7 @@
 """Finding the runs that belong with a run, and reading its evidence again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,13 +31,20 @@ def check_artifacts(store: StoreReader, log: RunLog) -> None:
 
 
 def read_again(store: StoreReader, native: Sequence[EvidenceArtifact]) -> Results:
+    with lent_files(store, native) as files:
+        return plugins.reader(native[0].format or "")(files)
+
+
+@contextmanager
+def lent_files(store: StoreReader, native: Sequence[EvidenceArtifact]) -> Iterator[list[Path]]:
+    """A native result as files with their own names, which a reader needs."""
     store.require(artifact.object for artifact in native)
     with TemporaryDirectory(prefix="evalpin-") as folder:
         files = [Path(folder, str(n), Path(a.path or a.name).name) for n, a in enumerate(native)]
         for artifact, file in zip(native, files, strict=True):
             file.parent.mkdir()
             store.cas.lend(artifact.object, file)
-        return plugins.reader(native[0].format or "")(files)
+        yield files
 
 
 def counterparts(store: StoreReader, log: RunLog, cells: Sequence[Values]) -> list[RunLog | None]:

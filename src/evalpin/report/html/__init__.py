@@ -26,7 +26,7 @@ MAX_ROWS = 300
 """The rows that a table or list shows. The list of cases has its own limit."""
 MAX_CHARTS = 30
 """How many metrics, and how many flaky cases, a history draws."""
-_STYLES = ("page.css",)
+_STYLES = ("page.css", "cases.css")
 
 
 def run(report: RunReport) -> str:

@@ -1,17 +1,25 @@
 """The cases as data for `cases.js`, which draws only those in view: a page of thousands opens at once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from click import unstyle
-
+from evalpin.report.case.book import CaseBook
+from evalpin.report.case.whole import CaseInRun, WholeCase
 from evalpin.report.cases import KINDS, ReportCase
+from evalpin.report.html.case.body import body, note
+from evalpin.report.html.case.nodes import size
+from evalpin.report.html.case.panes import Panes
+from evalpin.report.questions import question_in
 from evalpin.report.run_report import RunReport
-from evalpin.report.text import as_text, visible
+from evalpin.report.text import visible
 
 MAX_PAGE_CASES = 20_000
 MAX_CONTENT = 16_000_000
-"""The characters of inputs, outputs and messages in all. Later cases are listed without theirs."""
+"""The characters of inputs, outputs, messages and steps in all. Later cases are listed without theirs."""
+MAX_FULL_CASES = 1_000
+"""How many cases come in full: with their steps and further replicates. They may take half of `MAX_CONTENT`."""
+MAX_PAGE_REPLICATES = 10
 
 _MAX_GIST, _MAX_LABEL, _MAX_LABELS = 200, 100, 12
 _MAX_CHOICES = 40
@@ -22,70 +30,110 @@ class Listing(NamedTuple):
     cases: list[dict[str, Any]]
     kinds: list[tuple[str, int, str]]
     """Each kind that occurs, with its count and its meaning."""
+    criteria: list[str]
     labels: list[str]
+    notes: list[str]
+    """What holds for every case."""
     omissions: list[str]
 
 
 def listing(report: RunReport) -> Listing:
-    listed, omissions = [], []
-    room, without_content = MAX_CONTENT, 0
-    for case in report.cases[:MAX_PAGE_CASES]:
-        content = _content(case) if room > 0 else {}
-        if room <= 0 and (case.now.details or case.before.details):
-            without_content += 1
-        room -= sum(map(len, content.values()))
-        listed.append(_outline(case) | {"text": content})
+    book, cases = CaseBook(report), report.cases[:MAX_PAGE_CASES]
+    shared = _shared_notes(book, cases)
+    listed: list[dict[str, Any]] = []
+    used, cut, has_more = 0, Counter[str](), False
+    for case in cases:
+        is_full = len(listed) < MAX_FULL_CASES and used < MAX_CONTENT // 2
+        wholes = [book.whole(case, with_steps=is_full)]
+        has_more = has_more or bool(wholes[0].step_pairs) or len(wholes[0].replicates) > 1
+        if is_full:
+            others = [number for number in wholes[0].replicates if number != wholes[0].replicate]
+            wholes += [book.whole(case, number) for number in others[: MAX_PAGE_REPLICATES - 1]]
+        entry = _entry(case, wholes, shared, Panes(by_word=is_full))
+        if is_full and has_more and used + _size(entry) > MAX_CONTENT // 2:
+            is_full, wholes = False, [book.whole(case, with_steps=False)]
+            entry = _entry(case, wholes, shared, Panes())
+        has_content = bool(case.now.details or case.before.details or wholes[0].step_pairs)
+        if has_content and (cut["content"] or used + _size(entry) > MAX_CONTENT):
+            entry = _entry(case, [_without_content(wholes[0])], shared, Panes()) | {
+                "gist": "",
+                "cut": "content",
+            }
+        elif not is_full and has_more:
+            entry["cut"] = "steps"
+        used += _size(entry) if has_content else 0
+        cut[entry.get("cut", "")] += 1
+        listed.append(entry)
+    omissions = []
     if rest := len(report.cases) - len(listed):
         omissions.append(f"The last {rest:,} of {len(report.cases):,} cases are left out of this list.")
-    if without_content:
+    if cut["content"]:
         omissions.append(
-            f"The inputs, outputs and messages of the last {without_content:,} listed cases are left out."
+            f"The inputs, outputs and messages of the last {cut['content']:,} listed cases are left out."
         )
+    if cut["steps"]:
+        omissions.append(f"The steps and further replicates of {cut['steps']:,} cases are left out.")
     kinds = [(kind, count, KINDS[kind]) for kind, count in report.tally.items()]
-    return Listing(listed, kinds, _choices(listed), omissions)
+    criteria = sorted({name for entry in listed for names in entry["kinds"].values() for name in names})
+    gaps = [gap for evidence in (report.candidate, report.baseline) if evidence for gap in evidence.gaps]
+    notes = [sentence for sentence in shared if sentence not in gaps]  # The report's own notices have those.
+    return Listing(listed, kinds, criteria, _choices(listed), notes, omissions)
 
 
-def _outline(case: ReportCase) -> dict[str, Any]:
-    now, before = case.now, case.before
-    return {
-        "name": visible(case.name),
-        "kinds": list(case.kinds),
-        "labels": [visible(label, _MAX_LABEL) for label in case.labels[:_MAX_LABELS]],
-        "criteria": [
+def _shared_notes(book: CaseBook, cases: list[ReportCase]) -> list[str]:
+    """The notes that all cases in full have, which the page gives once."""
+    shared = list(book.whole(cases[0]).notes) if cases else []
+    for case in cases[1:MAX_FULL_CASES]:
+        if shared:
+            notes = book.whole(case).notes
+            shared = [sentence for sentence in shared if sentence in notes]
+    return shared
+
+
+def _entry(case: ReportCase, wholes: list[WholeCase], shared: list[str], panes: Panes) -> dict[str, Any]:
+    """One case of the list. The first of `wholes` is the replicate that is shown at first."""
+    first = wholes[0]
+    shown = first.now or first.baseline
+    gist = case.gist or (question_in(shown.input) if shown and not first.question else None)
+    entry = {
+        "id": visible(case.id),
+        "variant": visible(case.variant),
+        "question": visible(first.question or ""),
+        "kinds": {kind: list(map(visible, case.criteria_of(kind))) for kind in case.kinds},
+        "labels": [visible(label, _MAX_LABEL) for label in first.labels[:_MAX_LABELS]],
+        "gist": visible((gist or "")[:_MAX_GIST], _MAX_GIST),
+        "replicates": [
             [
-                visible(name),
-                *([side.outcome(name), visible(side.result(name), _MAX_GIST)] for side in (before, now)),
+                whole.replicate,
+                whole.replicates[whole.replicate],
+                [
+                    *body(whole, panes),
+                    *(note(sentence) for sentence in whole.notes if sentence not in shared),
+                ],
             ]
-            for name in now.criteria | before.criteria
+            for whole in wholes
         ],
+        "repeats": len(first.replicates) if len(first.replicates) > len(wholes) else 0,
     }
+    return {name: value for name, value in entry.items() if value}
 
 
-def _content(case: ReportCase) -> dict[str, str]:
-    """Collects a case's texts. A criterion's message is keyed by the criterion's position in `_outline`."""
-    now, before = case.now, case.before
-    if not now.details and not before.details:
-        return {}
-    keys: dict[str | None, str] = {name: str(position) for position, name in enumerate(now.criteria)}
-    keys[None] = "message"
-    values = {
-        **{name: (now if now.criteria else before).shown(name) for name in ("input", "expected")},
-        "output": now.shown("output"),
-        "before": before.shown("output"),
-        **{keys[name]: unstyle(message) for name, message in now.messages().items() if name in keys},
-    }
-    content = {name: visible(as_text(value)) for name, value in values.items() if value is not None}
-    if "before" in content and content["before"] == content.get("output"):
-        content["unchanged"] = content.pop("output")
-        del content["before"]
-    if gist := case.gist:
-        content["gist"] = visible(gist[:_MAX_GIST], _MAX_GIST)
-    return content
+def _size(entry: dict[str, Any]) -> int:
+    return sum(size(nodes) for _, _, nodes in entry["replicates"])
+
+
+def _without_content(whole: WholeCase) -> WholeCase:
+    def bare(side: CaseInRun | None) -> CaseInRun | None:
+        verdicts = tuple(replace(verdict, reason=None) for verdict in side.verdicts) if side else ()
+        nothing: dict[str, Any] = dict.fromkeys(("input", "expected", "output", "message"))
+        return side and replace(side, **nothing, has_output=False, verdicts=verdicts, steps=())
+
+    return replace(whole, now=bare(whole.now), baseline=bare(whole.baseline), changed=(), step_pairs=())
 
 
 def _choices(listed: list[dict[str, Any]]) -> list[str]:
     values: dict[str, set[str]] = defaultdict(set)
     for case in listed:
-        for label in case["labels"]:
+        for label in case.get("labels", ()):
             values[label.partition("=")[0]].add(label)
     return sorted(label for found in values.values() if len(found) <= _MAX_CHOICES for label in found)

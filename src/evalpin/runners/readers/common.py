@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -20,6 +20,8 @@ MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 64 * 2**20
 MAX_DEPTH = 200
 """How deep JSON values and XML elements may be nested."""
+
+T = TypeVar("T")
 
 
 def unreadable(where: str, cause: str) -> AttemptError:
@@ -131,11 +133,26 @@ def number_repeats(trials: Iterable[Trial]) -> tuple[list[ScoreRow], list[CaseDe
     details: list[CaseDetail] = []
     for group in repeats.values():
         if len(group) > 1:
-            group.sort(key=lambda trial: sorted(map(content_order, trial.rows)))
+            group.sort(key=_trial_order)
         for number, trial in enumerate(group):
             rows += [row._replace(replicate=number) for row in trial.rows] if number else trial.rows
             details += [d._replace(replicate=number) for d in trial.details] if number else trial.details
     return rows, details
+
+
+def by_replicate(originals: Iterable[tuple[Trial, T]]) -> dict[tuple[str, str], list[T]]:
+    """What each trial was made from, by case and variant, in the order that `number_repeats` gives them."""
+    repeats: dict[tuple[str, str], list[tuple[Trial, T]]] = defaultdict(list)
+    for trial, original in originals:
+        repeats[trial.rows[0].case_id, trial.rows[0].variant].append((trial, original))
+    for group in repeats.values():
+        if len(group) > 1:
+            group.sort(key=lambda pair: _trial_order(pair[0]))
+    return {key: [original for _, original in group] for key, group in repeats.items()}
+
+
+def _trial_order(trial: Trial) -> list[str]:
+    return sorted(map(content_order, trial.rows))
 
 
 def content_order(row: ScoreRow) -> str:

@@ -13,7 +13,15 @@ from evalpin.records.scores import OVERALL, CaseDetail
 from evalpin.runners.protocol import Results
 from evalpin.runners.readers import junit
 from evalpin.runners.readers.collisions import CaseInput, Experiment, distinct_ids, distinct_variants
-from evalpin.runners.readers.common import Trial, expecting, finite, load_json, number_repeats, unreadable
+from evalpin.runners.readers.common import (
+    Trial,
+    by_replicate,
+    expecting,
+    finite,
+    load_json,
+    number_repeats,
+    unreadable,
+)
 from evalpin.runners.readers.evaluations import (
     Grade,
     Spent,
@@ -78,6 +86,12 @@ def read(files: Sequence[Path]) -> Results:
         notices=notices,
         incomplete=gaps[0] if gaps else None,
     )
+
+
+def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[_Case]]:
+    """By case and variant, DeepEval's own record of each replicate."""
+    runs = [_load(file) for file in files if file.suffix.lower() != ".xml"]
+    return by_replicate((_trial(*named, UsageTotals()), named[2]) for named in _named(runs))
 
 
 def _load(file: Path) -> Any:

@@ -10,6 +10,7 @@ from evalpin.records.scores import OVERALL, CaseDetail
 from evalpin.runners.protocol import Results
 from evalpin.runners.readers.common import (
     Trial,
+    by_replicate,
     expecting,
     finite,
     load_json,
@@ -68,6 +69,19 @@ def read(files: Sequence[Path]) -> Results:
         names = ", ".join(sorted(totals_only))
         notices.append(f"no sample has a value of its own for {names}; add a metric that has, such as acc")
     return Results(rows, details, summary, notices=notices, incomplete=next(iter(counts + gaps), None))
+
+
+def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[tuple[dict[str, Any], str]]]:
+    """By case and variant, for each replicate: a line of its sample, and the name of the model."""
+    summary = load_json(next(file for file in files if file.suffix != ".jsonl"))
+    model = str(summary.get("model_name") or summary.get("model_source") or "")
+    found: list[tuple[Trial, tuple[dict[str, Any], str]]] = []
+    for file in files:
+        if named := _SAMPLES_FILE.fullmatch(file.name):
+            samples, config = _samples(file), summary["configs"][named[1]]
+            trials = _trials(named[1], samples, _sample_metrics(samples, config), _filter_order(config))
+            found += [(trial, (sample[0], model)) for trial, sample in zip(trials, samples, strict=True)]
+    return by_replicate(found)
 
 
 def _samples(file: Path) -> list[Sample]:

@@ -9,7 +9,15 @@ from typing import Any
 from evalpin.records.scores import OVERALL, CaseDetail
 from evalpin.runners.protocol import Results
 from evalpin.runners.readers.collisions import CaseInput, Experiment, distinct_ids, distinct_variants
-from evalpin.runners.readers.common import Trial, expecting, finite, load_json, number_repeats, unreadable
+from evalpin.runners.readers.common import (
+    Trial,
+    by_replicate,
+    expecting,
+    finite,
+    load_json,
+    number_repeats,
+    unreadable,
+)
 from evalpin.runners.readers.evaluations import (
     Grade,
     Spent,
@@ -39,16 +47,9 @@ _UNCHECKED = "no evaluator gave an assertion or a score"
 def read(files: Sequence[Path]) -> Results:
     reports = [_load(file) for file in files]
     with expecting(", ".join(file.name for file in files), _WHAT):
-        names, case_ids = _names_and_ids(reports)
-        settings = [dict(report.get("experiment_metadata") or {}) for report in reports]
-        variants = distinct_variants(list(map(Experiment, names, settings, case_ids)))
         usage = UsageTotals()
         traces: list[Any] = []
-        rows, details = number_repeats(
-            trial
-            for report, ids, variant in zip(reports, case_ids, variants, strict=True)
-            for trial in _trials(report, ids, variant, usage, traces)
-        )
+        rows, details = number_repeats(trial for trial, _ in _all_trials(reports, usage, traces))
         gaps = [f"{file.name}: {gap}" for file, r in zip(files, reports, strict=True) for gap in _gaps(r)]
         gaps.sort(key=lambda gap: gap.endswith(NO_CASE))  # a shard may be empty, which must hide no other gap
         return Results(
@@ -64,6 +65,19 @@ def read(files: Sequence[Path]) -> Results:
             + unchecked_notices(rows, _UNCHECKED, "give each case an evaluator"),
             incomplete=gaps[0] if gaps else None,
         )
+
+
+def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[dict[str, Any]]]:
+    """By case and variant, the report's own record of each replicate."""
+    return by_replicate(_all_trials([_load(file) for file in files], UsageTotals(), []))
+
+
+def _all_trials(reports: list[Any], usage: UsageTotals, traces: list[Any]) -> Iterator[tuple[Trial, Any]]:
+    names, case_ids = _names_and_ids(reports)
+    settings = [dict(report.get("experiment_metadata") or {}) for report in reports]
+    variants = distinct_variants(list(map(Experiment, names, settings, case_ids)))
+    for report, ids, variant in zip(reports, case_ids, variants, strict=True):
+        yield from zip(_trials(report, ids, variant, usage, traces), _cases(report), strict=True)
 
 
 def ids_by_name(files: Sequence[Path]) -> list[dict[str, str]]:

@@ -1,155 +1,210 @@
 // The list of cases: filters, search, and each case's details. Users' text reaches the page only as text nodes.
+// The filters and the open case are kept in the address, so a link, a reload and Back all show the same.
 "use strict";
 
 const FIRST_PAGE = 12;
 const PAGE = 100;
-const MAX_DIFF_CELLS = 1e6;
+const MAX_PRINTED = 2000;
 const TONES = { lost: "bad", failed: "bad", gained: "good", passed: "good", missing: "unsure", flaky: "unsure" };
+const NOTABLE = ["lost", "gained", "failed", "missing", "removed", "flaky", "moved"];
+const FILTERS = ["kind", "criterion", "label", "q"];
+const LEFT_OUT = { steps: "its steps and further replicates", content: "its inputs, outputs and messages" };
 
 const byId = (id) => document.getElementById(id);
 const cases = JSON.parse(byId("case-data").textContent);
 const kindButtons = [...document.querySelectorAll(".kinds button")];
-let kind = "";
+const list = byId("case-list");
+let state = {};
 let matches = [];
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter(Boolean));
-  return node;
-}
-
-// Indents JSON that is too long for a line. The text is not parsed into values, which would round large numbers.
-function pretty(text, beside = "") {
-  if (Math.max(text.length, beside.length) <= 56 || text.includes("\n") || !/^[[{]/.test(text)) return text;
-  try {
-    JSON.parse(text);
-  } catch {
-    return text;
+// Draws a node of report/html/case/nodes.py: a text, or ["tag.class", attributes?, ...children].
+function draw(node) {
+  if (!Array.isArray(node)) return node;
+  const [spec, ...children] = node;
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes.filter(Boolean));
+  for (const child of children.filter(Boolean)) {
+    if (child.constructor === Object) Object.entries(child).forEach((pair) => element.setAttribute(...pair));
+    else element.append(draw(child));
   }
-  let depth = 0;
-  return text.replace(/"(?:[^"\\]|\\.)*"|\[\]|\{\}|[[\]{}]|, ?/g, (token) => {
-    if (token === "[" || token === "{") return `${token}\n${"  ".repeat(++depth)}`;
-    if (token === "]" || token === "}") return `\n${"  ".repeat(--depth)}${token}`;
-    return token[0] === "," ? `,\n${"  ".repeat(depth)}` : token;
-  });
+  return element;
 }
 
-function mark(nodes, word) {
-  if (nodes.at(-1) instanceof Element) nodes.at(-1).append(word);
-  else nodes.push(element("mark", "", word));
+// A node's text, without the captions, which every case has.
+function textOf(node) {
+  if (!Array.isArray(node)) return typeof node === "string" ? node : "";
+  if (node[0] === "p.caption") return "";
+  return node.slice(1).map(textOf).join("") + (node[0] === "mark" ? "" : "\n");
 }
 
-// Both texts as nodes, with the words outside their longest common subsequence marked.
-function markDifferences(before, after) {
-  const [a, b] = [before, after].map((text) => text.match(/[\p{L}\p{M}\p{N}_]+|\s+|./gsu) ?? []);
-  if (a.length * b.length > MAX_DIFF_CELLS) return [[before], [after]];
-  const common = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
-  for (let i = a.length - 1; i >= 0; i--) {
-    for (let j = b.length - 1; j >= 0; j--) {
-      common[i][j] = a[i] === b[j] ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
-    }
-  }
-  const [left, right] = [[], []];
-  for (let i = 0, j = 0; i < a.length || j < b.length; ) {
-    if (a[i] === b[j]) {
-      left.push(a[i++]);
-      right.push(b[j++]);
-    } else if (j === b.length || (i < a.length && common[i + 1][j] >= common[i][j + 1])) {
-      mark(left, a[i++]);
-    } else {
-      mark(right, b[j++]);
-    }
-  }
-  return [left, right];
+function address(wanted) {
+  const given = Object.entries(wanted).filter(([, value]) => value !== undefined && value !== "");
+  return `#${new URLSearchParams(given).toString() || "cases"}`;
 }
 
-function pane(title, nodes, className = "") {
-  return element("div", className, element("p", "caption", title), element("pre", "", ...nodes));
+function go(changes, how = "pushState") {
+  state = { ...state, ...changes };
+  history[how](state, "", address(state));
 }
 
-function panes(...found) {
-  return found.some(Boolean) && element("div", "pair", ...found);
+function place(found, replicate) {
+  return { case: found?.id, variant: found?.variant, replicate };
 }
 
-function outputs({ before, output }) {
-  const [left, right] = markDifferences(pretty(before, output), pretty(output, before));
-  return panes(pane("Output in the baseline", left, "was"), pane("Output in this run", right, "is"));
+function isAddressed(found) {
+  return found.id === state.case && (found.variant ?? "") === (state.variant ?? "");
 }
 
-function criterion([name, before, now], message) {
-  const result = ([outcome, words]) => element("span", `result ${TONES[outcome] ?? ""}`, words || "absent");
-  const change = before[1] && before[1] !== now[1] ? [result(before), " → "] : [];
-  const heading = element("p", "", element("code", "", name === "passed" ? "overall" : name), " ", ...change, result(now));
-  return element("li", "", heading, message && element("pre", "", message));
+function replicateChoices(details, found, shown) {
+  const buttons = found.replicates
+    .toSorted(([one], [other]) => one - other)
+    .map(([number, outcome]) => {
+      const pressed = { type: "button", "aria-pressed": number === shown };
+      const button = draw(["button", pressed, `${number} `, [`span.result.${TONES[outcome] ?? ""}`, outcome]]);
+      button.addEventListener("click", () => {
+        go(place(found, String(number)));
+        fill(details, found, state.replicate);
+        details.querySelector(".choices [aria-pressed=true]").focus();
+      });
+      return button;
+    });
+  const caption = found.repeats ? `Replicate (the case has ${found.repeats})` : "Replicate";
+  return ["p.choices", ["span.caption", caption], ...buttons];
 }
 
-function body({ text, criteria, labels }) {
-  const given = (name, title) => name in text && pane(title, [pretty(text[name])]);
-  return element(
-    "div",
-    "body",
-    panes(given("input", "Input"), given("expected", "Expected")),
-    "before" in text && "output" in text
-      ? outputs(text)
-      : panes(given("output", "Output"), given("before", "Output in the baseline"), given("unchanged", "Output, as in the baseline")),
-    element("ul", "criteria", ...criteria.map((found, position) => criterion(found, text[position]))),
-    text.message && pane("Message", [text.message]),
-    labels.length && element("p", "caption", labels.join("  ·  ")),
+function fill(details, found, replicate) {
+  const [shown, , nodes] = found.replicates.find(([number]) => String(number) === replicate) ?? found.replicates[0];
+  const link = ["a", { href: address(place(found, found.replicates.length > 1 ? shown : undefined)) }, "Link to this case"];
+  const leftOut = found.cut && [
+    "p.omitted",
+    `This page has no room for ${LEFT_OUT[found.cut]}. `,
+    ["code", "evalpin show RUN --case ID"],
+    " prints them.",
+  ];
+  details.querySelector(":scope > .body")?.remove();
+  details.append(
+    draw([
+      "div.body",
+      (found.replicates.length > 1 || found.repeats) && replicateChoices(details, found, shown),
+      ...nodes,
+      leftOut,
+      ["p.caption", link, ...(found.labels ?? []).map((label) => `  ·  ${label}`)],
+    ]),
   );
 }
 
 function row(found) {
-  const [first] = found.kinds;
-  const summary = element(
-    "summary",
-    "",
-    element("span", `badge ${TONES[first] ?? ""}`, first),
-    element("code", "name", found.name),
-    element("span", "gist", found.text.gist ?? found.text.input?.slice(0, 200)),
-  );
-  const details = element("details", "case", summary);
-  details.addEventListener("toggle", () => details.append(body(found)), { once: true });
+  const [[kind, criteria]] = Object.entries(found.kinds);
+  const named = NOTABLE.includes(kind) ? criteria.filter((name) => name !== "passed").join(", ") : "";
+  const id = found.variant ? `${found.id} [${found.variant}]` : found.id;
+  const name = found.question ? ["span.name", found.question, " ", ["code.soft", id]] : ["code.name", id];
+  const gist = ["span.gist", named && ["code", named], named && " ", found.gist];
+  const details = draw(["details.case", ["summary", [`span.badge.${TONES[kind] ?? ""}`, kind], name, gist]]);
+  details.addEventListener("toggle", () => details.children.length > 1 || fill(details, found));
+  // Only a reader's own click is a step in the history. It comes before the element opens or closes.
+  details.firstChild.addEventListener("click", () => {
+    if (!details.open) go(place(found));
+    else if (isAddressed(found)) go(place(), "replaceState");
+  });
   return details;
 }
 
-function showMore(count) {
-  const list = byId("case-list");
-  const rows = matches.slice(list.children.length, list.children.length + count).map(row);
-  list.append(...rows);
+function showCount() {
   const [shown, total] = [list.children.length, matches.length].map((n) => n.toLocaleString("en"));
   byId("case-count").textContent = matches.length ? `Showing ${shown} of ${total}` : "No case matches";
   byId("more").hidden = list.children.length === matches.length;
+}
+
+function showMore(count) {
+  const rows = matches.slice(list.children.length, list.children.length + count).map(row);
+  list.append(...rows);
+  showCount();
   return rows;
 }
 
+function isOfKind({ kinds }) {
+  if (!state.criterion) return !state.kind || Object.hasOwn(kinds, state.kind);
+  const wanted = state.kind ? [state.kind] : NOTABLE;
+  return wanted.some((kind) => Object.hasOwn(kinds, kind) && kinds[kind].includes(state.criterion));
+}
+
+function holds(found, word) {
+  const texts = () => found.replicates.flatMap(([, , nodes]) => nodes.map(textOf));
+  found.haystack ??= [found.id, found.variant, found.labels, ...texts()].join("\n").toLowerCase();
+  return found.haystack.includes(word);
+}
+
 function filter() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const label = byId("label").value;
-  const holds = (found, word) => {
-    found.haystack ??= [found.name, found.labels, found.criteria, Object.values(found.text)].join("\n").toLowerCase();
-    return found.haystack.includes(word);
-  };
+  const words = (state.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   matches = cases.filter(
     (found) =>
-      (!kind || found.kinds.includes(kind)) &&
-      (!label || found.labels.includes(label)) &&
+      isOfKind(found) &&
+      (!state.label || found.labels?.includes(state.label)) &&
       words.every((word) => holds(found, word)),
   );
-  byId("case-list").replaceChildren();
-  return showMore(FIRST_PAGE);
+  // A case that the address names, but that lies far down or outside the filters, is put on top.
+  const addressed = cases.find(isAddressed);
+  if (addressed && !matches.slice(0, FIRST_PAGE).includes(addressed)) {
+    matches = [addressed, ...matches.filter((found) => found !== addressed)];
+  }
+  byId("case-absent").hidden = !state.case || Boolean(addressed);
+  for (const button of kindButtons) button.setAttribute("aria-pressed", button.value === (state.kind ?? ""));
+  list.replaceChildren();
+  showMore(FIRST_PAGE);
 }
 
-for (const button of kindButtons) {
-  button.addEventListener("click", () => {
-    kind = button.value;
-    for (const other of kindButtons) other.setAttribute("aria-pressed", other === button);
-    filter();
-  });
+function setFilter(changes, how) {
+  go({ ...changes, ...place() }, how);
+  filter();
 }
-byId("search").addEventListener("input", filter);
-byId("label").addEventListener("change", filter);
+
+// Shows what the address says. A link to a section of the page keeps the filters as they are.
+function follow() {
+  const isOurs = location.hash.includes("=");
+  const previous = state;
+  if (isOurs) state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  else state = history.state ?? state;
+  history.replaceState(state, "");
+  if (state === previous && list.children.length) return;
+
+  const at = () => matches.findIndex(isAddressed);
+  const isDrawn = at() >= 0 && at() < list.children.length;
+  if (!isDrawn || FILTERS.some((name) => state[name] !== previous[name])) filter();
+  for (const name of ["criterion", "label"]) byId(name).value = state[name] ?? "";
+  byId("search").value = state.q ?? "";
+
+  const details = list.children[at()];
+  if (details) {
+    fill(details, matches[at()], state.replicate);
+    details.open = true;
+  } else if (matches.length) {
+    list.firstChild.open = ["lost", "failed", "missing"].some((kind) => kind in matches[0].kinds);
+  }
+  if (isOurs) {
+    (details ?? byId("cases")).scrollIntoView();
+    details?.firstChild.focus({ preventScroll: true });
+  }
+}
+
+for (const button of kindButtons) button.addEventListener("click", () => setFilter({ kind: button.value }));
+for (const name of ["criterion", "label"]) {
+  byId(name).addEventListener("change", () => setFilter({ [name]: byId(name).value }));
+}
+// The letters of one search are one step in the history.
+byId("search").addEventListener("input", () => setFilter({ q: byId("search").value }, state.q ? "replaceState" : "pushState"));
 byId("more").addEventListener("click", () => showMore(PAGE)[0].firstChild.focus());
+addEventListener("popstate", follow);
 
-const [topRow] = filter();
-if (topRow) topRow.open = ["lost", "failed", "missing"].includes(matches[0].kinds[0]);
+// Paper has no button for more. The count below the list says if it still leaves some out.
+let shownOnScreen = 0;
+addEventListener("beforeprint", () => {
+  shownOnScreen = list.children.length;
+  showMore(Math.max(0, MAX_PRINTED - shownOnScreen));
+});
+addEventListener("afterprint", () => {
+  while (list.children.length > shownOnScreen) list.lastChild.remove();
+  showCount();
+});
+
+follow();

@@ -2,13 +2,22 @@
 
 import zipfile
 import zlib
+from collections.abc import Callable
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zstandard import ZstdError
 
 from evalpin.files.zip_members import ZIP_ZSTANDARD, open_member
-from evalpin.runners.readers.common import check_expansion, expecting, load_json, parse_json, unreadable
+from evalpin.runners.readers.common import (
+    check_expansion,
+    expecting,
+    load_json,
+    parse_json,
+    read_bytes,
+    unreadable,
+)
 
 LOG_VERSION = 2
 MAX_TRANSCRIPTS = 2_000
@@ -18,6 +27,7 @@ up to these two limits, those of samples that did not pass first. The rest stays
 WHAT = "an Inspect log"
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, ZIP_ZSTANDARD)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, OSError, RuntimeError)
 
 
 class InspectLog(NamedTuple):
@@ -29,14 +39,33 @@ class InspectLog(NamedTuple):
 
 def load(file: Path) -> InspectLog:
     with expecting(file.name, WHAT):
-        if file.suffix != ".eval" and not zipfile.is_zipfile(file):
+        if not _is_archive(file):
             header = _known(load_json(file), file)
             return InspectLog(file.name, header, header.get("samples") or [])
         try:
             with zipfile.ZipFile(file) as archive:
                 return _unpack(_Archive(file, archive))
-        except (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, OSError, RuntimeError) as error:
+        except _DAMAGE as error:
             raise unreadable(file.name, f"it is not a whole zip file: {error}") from None
+
+
+def sample_reader(file: Path) -> Callable[[dict[str, Any]], Any]:
+    """A function that gives the whole sample for one of `load`'s. It keeps working when the file is gone."""
+    if not _is_archive(file):
+        return lambda sample: sample
+    archive = zipfile.ZipFile(BytesIO(read_bytes(file)))
+
+    def whole_sample(summary: dict[str, Any]) -> Any:
+        try:
+            return _member_json(archive, archive.getinfo(_member_name(summary)), file.name)
+        except _DAMAGE as error:
+            raise unreadable(file.name, f"it is not a whole zip file: {error}") from None
+
+    return whole_sample
+
+
+def _is_archive(file: Path) -> bool:
+    return file.suffix == ".eval" or zipfile.is_zipfile(file)
 
 
 class _Archive:
@@ -51,15 +80,23 @@ class _Archive:
         member = self.members[name]
         self.unpacked += member.file_size
         check_expansion(self.file, self.unpacked)
-        if member.compress_type not in _METHODS:
-            cause = f"{name} is packed with method {member.compress_type}, not Inspect's"
-            raise unreadable(self.file.name, cause)
-        # No more than the declared size is ever unpacked, so a member that understates it fails its checksum.
-        with open_member(self.zip, member) as stream:
-            data = stream.read(member.file_size)
-        if zlib.crc32(data) != member.CRC:
-            raise zipfile.BadZipFile(f"{name} does not match its checksum")
-        return parse_json(data, f"{self.file.name}:{name}")
+        return _member_json(self.zip, member, self.file.name)
+
+
+def _member_json(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: str) -> Any:
+    name = member.filename
+    if member.compress_type not in _METHODS:
+        raise unreadable(file, f"{name} is packed with method {member.compress_type}, not Inspect's")
+    # No more than the declared size is ever unpacked, so a member that understates it fails its checksum.
+    with open_member(archive, member) as stream:
+        data = stream.read(member.file_size)
+    if zlib.crc32(data) != member.CRC:
+        raise zipfile.BadZipFile(f"{name} does not match its checksum")
+    return parse_json(data, f"{file}:{name}")
+
+
+def _member_name(summary: dict[str, Any]) -> str:
+    return f"samples/{summary['id']}_epoch_{summary['epoch']}.json"
 
 
 def _unpack(archive: _Archive) -> InspectLog:
@@ -69,7 +106,7 @@ def _unpack(archive: _Archive) -> InspectLog:
     header = _known(archive.json(header_name), archive.file)
     journal = [name for name in members if name.startswith("_journal/summaries/")]
     summaries = {
-        f"samples/{summary['id']}_epoch_{summary['epoch']}.json": summary
+        _member_name(summary): summary
         for name in (["summaries.json"] if "summaries.json" in members else journal)
         for summary in archive.json(name)
     }

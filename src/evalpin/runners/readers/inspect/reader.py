@@ -1,14 +1,15 @@
 """Reads Inspect's logs. A sample is a case, an epoch a replicate, a model a variant, a scorer a criterion."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evalpin.records.scores import OVERALL, CaseDetail
 from evalpin.runners.protocol import Results
 from evalpin.runners.readers.collisions import CaseInput, Experiment, distinct_ids, distinct_variants
-from evalpin.runners.readers.common import Trial, expecting, finite, number_repeats
+from evalpin.runners.readers.common import Trial, by_replicate, expecting, finite, number_repeats
 from evalpin.runners.readers.evaluations import (
     Grade,
     Spent,
@@ -24,7 +25,7 @@ from evalpin.runners.readers.evaluations import (
     unchecked_notices,
     with_verdict,
 )
-from evalpin.runners.readers.inspect.log import WHAT, InspectLog, load
+from evalpin.runners.readers.inspect.log import WHAT, InspectLog, load, sample_reader
 from evalpin.runners.readers.inspect.settings import judges, settings
 
 CASE_ID_KEY = "evalpin_case_id"
@@ -40,13 +41,9 @@ _UNCHECKED = "no scorer gave the sample a score"
 def read(files: Sequence[Path]) -> Results:
     logs = [load(file) for file in files]
     with expecting(", ".join(log.file for log in logs), WHAT):
-        several_models = len({log.header["eval"]["model"] for log in logs}) > 1
-        models = [str(log.header["eval"]["model"]) if several_models else "" for log in logs]
-        case_ids = _case_ids(logs, models)
-        variants = distinct_variants(list(map(Experiment, models, map(settings, logs), case_ids)))
         usage = UsageTotals()
-        tasks = [_Task(*task, usage) for task in zip(logs, case_ids, variants, strict=True)]
-        rows, details = number_repeats(trial for task in tasks for trial in task.trials())
+        tasks = _tasks(logs, usage)
+        rows, details = number_repeats(trial for task in tasks for trial, _ in task.trials())
         gaps = [f"{log.file}: {gap}" for log in logs for gap in _gaps(log)]
         notices = [notice for task in tasks for notice in task.notices()]
         notices += unchecked_notices(rows, _UNCHECKED, "give the task a scorer that scores every sample")
@@ -60,6 +57,24 @@ def read(files: Sequence[Path]) -> Results:
             notices=list(dict.fromkeys(notices)),
             incomplete=gaps[0] if gaps else None,
         )
+
+
+def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[Callable[[], Any]]]:
+    """By case and variant, for each replicate: a function that gives the whole sample."""
+    tasks = _tasks([load(file) for file in files], UsageTotals())
+    return by_replicate(
+        (trial, partial(whole_sample, sample))
+        for task, whole_sample in zip(tasks, map(sample_reader, files), strict=True)
+        for trial, sample in task.trials()
+    )
+
+
+def _tasks(logs: list[InspectLog], usage: UsageTotals) -> list["_Task"]:
+    several_models = len({log.header["eval"]["model"] for log in logs}) > 1
+    models = [str(log.header["eval"]["model"]) if several_models else "" for log in logs]
+    case_ids = _case_ids(logs, models)
+    variants = distinct_variants(list(map(Experiment, models, map(settings, logs), case_ids)))
+    return [_Task(*task, usage) for task in zip(logs, case_ids, variants, strict=True)]
 
 
 def _case_ids(logs: list[InspectLog], models: list[str]) -> list[list[str]]:
@@ -114,11 +129,12 @@ class _Task:
         self.unread: dict[str, None] = {}
         self.traces: list[Any] = []
 
-    def trials(self) -> Iterator[Trial]:
+    def trials(self) -> Iterator[tuple[Trial, dict[str, Any]]]:
+        """Yields each trial with its sample."""
         # Errors come last: by then it is known which criteria they lack.
         named = zip(self.case_ids, self.log.samples, strict=True)
         for case_id, sample in sorted(named, key=lambda pair: bool(pair[1].get("error"))):
-            yield self._trial(case_id, sample)
+            yield self._trial(case_id, sample), sample
 
     def notices(self) -> Iterator[str]:
         for name in self.unread:

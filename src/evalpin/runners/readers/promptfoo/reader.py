@@ -1,14 +1,16 @@
 """Reads the JSON that `promptfoo eval -o FILE.json` writes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalpin.records.scores import CaseDetail
 from evalpin.runners.protocol import Results
 from evalpin.runners.readers.collisions import Experiment, distinct_variants
-from evalpin.runners.readers.common import Trial, expecting, number_repeats, unreadable
+from evalpin.runners.readers.common import Trial, by_replicate, expecting, number_repeats, unreadable
 from evalpin.runners.readers.evaluations import (
     Grade,
     Spent,
@@ -42,6 +44,8 @@ class _Row(NamedTuple):
     test_index: Any
     is_repeat: bool
     http_status: Any
+    position: int
+    """Its place among the file's rows."""
 
 
 class _Result(NamedTuple):
@@ -57,14 +61,7 @@ def read(files: Sequence[Path]) -> Results:
     usage = UsageTotals()
     results = [_load(file, usage) for file in files]
     with expecting(", ".join(result.file for result in results), _WHAT):
-        tests = [(row.test, result.document["config"]) for result in results for row in result.rows]
-        case_ids = iter(names.case_ids(tests))
-        named = [[(row, next(case_ids)) for row in result.rows] for result in results]
-        rows, details = number_repeats(
-            _trial(row, case_id, variants[row.column])
-            for cases, variants in zip(named, _variants(results, named), strict=True)
-            for row, case_id in cases
-        )
+        rows, details = number_repeats(trial for trial, _, _ in _trials(results))
         notices = [notice for result in results for notice in _notices(result)]
         gaps = [f"{result.file}: {gap}" for result in results for gap in _gaps(result, len(files) > 1)]
         return Results(
@@ -75,6 +72,23 @@ def read(files: Sequence[Path]) -> Results:
             notices=notices + unchecked_notices(rows, UNCHECKED, "give each test an `assert`"),
             incomplete=gaps[0] if gaps else None,
         )
+
+
+def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[tuple[Callable[[], Any], Spent]]]:
+    """By case and variant, for each replicate: a function that gives promptfoo's whole row, and what it took."""
+    return by_replicate(
+        (trial, (partial(getitem, result.document["results"]["results"], row.position), row.spent))
+        for trial, result, row in _trials([_load(file, UsageTotals()) for file in files])
+    )
+
+
+def _trials(results: list[_Result]) -> Iterator[tuple[Trial, _Result, _Row]]:
+    tests = [(row.test, result.document["config"]) for result in results for row in result.rows]
+    case_ids = iter(names.case_ids(tests))
+    named = [[(row, next(case_ids)) for row in result.rows] for result in results]
+    for result, cases, variants in zip(results, named, _variants(results, named), strict=True):
+        for row, case_id in cases:
+            yield _trial(row, case_id, variants[row.column]), result, row
 
 
 def _variants(results: list[_Result], named: list[list[tuple[_Row, str]]]) -> list[list[str]]:
@@ -98,14 +112,14 @@ def _load(file: Path, usage: UsageTotals) -> _Result:
             cause = f"its results have version {version!r}; this release reads version {RESULT_VERSION}"
             raise unreadable(file.name, cause)
         config, rows, passed = document["config"], [], 0
-        for row in document["results"]["results"]:
+        for position, row in enumerate(document["results"]["results"]):
             passed += row["success"] is True
             if not names.is_implicit(row["testCase"], config):
-                rows.append(_read_row(row, config, usage))
+                rows.append(_read_row(row, position, config, usage))
         return _Result(file.name, document, rows, names.columns(document), passed)
 
 
-def _read_row(row: dict[str, Any], config: dict[str, Any], usage: UsageTotals) -> _Row:
+def _read_row(row: dict[str, Any], position: int, config: dict[str, Any], usage: UsageTotals) -> _Row:
     response = row.get("response") or {}
     tokens = row.get("tokenUsage") or response.get("tokenUsage") or {}
     is_live = bool(response) and not response.get("cached")
@@ -123,6 +137,7 @@ def _read_row(row: dict[str, Any], config: dict[str, Any], usage: UsageTotals) -
         row.get("testIdx"),
         bool(row.get("repeatIndex")),
         http.get("status") if isinstance(http, dict) else None,
+        position,
     )
 
 

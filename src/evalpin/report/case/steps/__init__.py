@@ -1,0 +1,1 @@
+"""The steps of a case, read from a run's stored evidence: its tapes, its native result and its spans."""

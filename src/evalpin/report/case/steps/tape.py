@@ -1,0 +1,100 @@
+"""The calls on a run's tapes, by the case that made them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from io import BytesIO
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from evalpin.records.workflow import EnvironmentVersion
+from evalpin.report.case.steps import chat
+from evalpin.report.case.whole import CaseStep
+from evalpin.sandbox.gateway.billing.replies import documents_of
+from evalpin.sandbox.gateway.billing.usage import Tally, UsageCounter
+from evalpin.sandbox.gateway.tape import Exchange, json_or_none
+
+
+class CallName(NamedTuple):
+    """Whose calls these are."""
+
+    case_id: str
+    replicate: int
+    round: int
+
+
+class TapedCalls:
+    def __init__(
+        self, tapes: Iterable[tuple[int, bytes]], cases: Container[str], environment: EnvironmentVersion
+    ) -> None:
+        """`tapes` has the round and the bytes of each tape, and `cases` the ids of the run's cases."""
+        self.unnamed = 0
+        """How many model calls name no case."""
+        self._environment = environment
+        self._lines: dict[str, dict[CallName, list[bytes]]] = defaultdict(lambda: defaultdict(list))
+        usage = UsageCounter(environment)
+        for round_, tape in tapes:
+            lines = BytesIO(tape)
+            lines.readline()  # the header
+            for line in lines:
+                if "refused" in (data := json.loads(line)):
+                    continue
+                if (case_id := data.get("case")) in cases:
+                    self._lines[case_id][CallName(case_id, data.get("replicate", 0), round_)].append(line)
+                else:
+                    self.unnamed += usage.add(Exchange.from_json(data))
+
+    def names(self, case_id: str) -> list[CallName]:
+        return list(self._lines.get(case_id, ()))
+
+    def steps(self, names: Sequence[CallName]) -> list[CaseStep]:
+        lines = (line for name in names for line in self._lines[name.case_id][name])
+        exchanges = sorted(
+            (Exchange.from_json(json.loads(line)) for line in lines), key=lambda one: one.number
+        )
+        requests = [json_or_none(exchange.request.body) for exchange in exchanges]
+        steps: list[CaseStep] = []
+        for at, exchange in enumerate(exchanges):
+            # What a tool gave back is in the next request to a model. A tool's own requests may come between.
+            following = (one for one in requests[at + 1 : at + 20] if chat.tool_results(one))
+            steps += self._steps_of(exchange, requests[at], next(following, None))
+        return steps
+
+    def _steps_of(self, exchange: Exchange, asked: Any, following: Any) -> Iterator[CaseStep]:
+        usage, tally, response = UsageCounter(self._environment), Tally(), exchange.response
+        is_billed = usage.add(exchange, tally)
+        error = exchange.failure or (
+            f"HTTP {response.status}" if response and response.status >= 400 else None
+        )
+        if exchange.abandoned and not error:
+            error = "the client hung up"
+        shared: dict[str, Any] = {"source": "tape", "error": error, "duration_ms": exchange.elapsed_ms}
+        answered = _body(response.body) if response else None
+        if not (models := usage.rows()):
+            address = urlsplit(exchange.request.url)
+            name = f"{exchange.request.method} {address.hostname}{address.path}"
+            sent = _body(exchange.request.body) or address.query or None
+            yield CaseStep("request", name, input=sent, output=answered, **shared)
+            return
+        reply = chat.reply_in(documents_of(response)) if exchange.succeeded else chat.Reply()
+        yield CaseStep(
+            "judge" if exchange.judge else "model",
+            models[0]["model"],
+            input=chat.messages_in(asked) or asked,
+            settings=chat.settings_in(asked),
+            output=reply.words or (answered if error else None),
+            **(tally.amounts(usage.prices) if is_billed else {}),
+            **shared,
+        )
+        results = chat.tool_results(following)
+        for call in () if exchange.judge else reply.calls:
+            yield CaseStep("tool", call.name, "tape", call.arguments, results.get(call.id or call.name))
+
+
+def _body(body: bytes) -> Any:
+    if (value := json_or_none(body)) is not None:
+        return value
+    try:
+        return body.decode() or None
+    except UnicodeDecodeError:
+        return f"({len(body):,} bytes)"
