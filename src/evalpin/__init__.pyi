@@ -6,9 +6,9 @@ from evalpin.engine.acts.judge_validation import Disagreement as Disagreement
 from evalpin.engine.acts.judge_validation import Validation as Validation
 from evalpin.engine.acts.judge_validation import validate as validate
 from evalpin.engine.acts.labels.sheet import label_sheet as label_sheet
-from evalpin.engine.acts.names import promote as promote
 from evalpin.engine.acts.names import signoff as signoff
 from evalpin.engine.acts.names import tag as tag
+from evalpin.engine.baselines.promote import promote as promote
 from evalpin.engine.check.causes import Cause as Cause
 from evalpin.engine.check.compare import CaseDifference as CaseDifference
 from evalpin.engine.check.compare import CheckResult as CheckResult
@@ -65,6 +65,7 @@ from evalpin.policies.changes import CaseRef as CaseRef
 from evalpin.policies.power.planning import RulePlan as RulePlan
 from evalpin.query.sql import QueryResult as QueryResult
 from evalpin.query.sql import run_query as run_query
+from evalpin.records.acts import LateRun as LateRun
 from evalpin.records.acts import Promotion as Promotion
 from evalpin.records.acts import SignOff as SignOff
 from evalpin.records.acts import Tag as Tag

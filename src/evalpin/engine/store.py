@@ -65,6 +65,9 @@ class RemoteLink:
     def fetch_executions(self, execution: Digest) -> None:
         """Copies the events of the newest runs that executed exactly this."""
 
+    def fetch_promotions(self, name: str, earlier: Collection[Digest] = ()) -> None:
+        """Copies the promotions that are in force for a name; or, given their ids, goes back to `earlier` ones."""
+
     def fetch_tag(self, name: str) -> None: ...
 
     def fetch_objects(self, digests: Iterable[Digest]) -> None: ...

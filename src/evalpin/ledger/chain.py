@@ -99,6 +99,11 @@ def check_act(event: Event, earlier: Mapping[Digest, Event]) -> None:
         raise ChainError(f"{event.type} has the sequence {event.sequence}, not {highest + 1}")
 
 
+def cited_by(event: Event) -> list[Digest]:
+    """The ids of the events that an assignment overrules."""
+    return [event_id for event_id in (event.previous, *event.settles) if event_id]
+
+
 def heads(events: Iterable[Event]) -> list[Event]:
     """The events that no other overrules, by sequence. Two of one name are a fork."""
     events = list(events)

@@ -84,9 +84,18 @@ class LedgerReader:
             chain.check_signature(event)
         return events
 
+    def acts_of(self, kind: type[Record], name: str) -> list[Event]:
+        """The assignments of one tag or baseline by sequence, each after those that it cites."""
+        events = _of_name(self._read(), type_of(kind), name)
+        return sorted(events.values(), key=lambda event: event.sequence)
+
+    def heads(self, kind: type[Record], name: str) -> list[Event]:
+        """The events of a tag or a baseline that none overrules. Several are a fork."""
+        return _heads(self._read(), type_of(kind), name)
+
     def head(self, kind: type[Record], name: str) -> Event | None:
         """The event that gives a tag or a baseline its meaning now."""
-        ends = _heads(self._read(), type_of(kind), name)
+        ends = self.heads(kind, name)
         if len(ends) > 1:
             rivals = "; ".join(
                 f"{end.payload.get('run_id') or end.record.target} by {end.record.actor} at {end.timestamp}"
@@ -166,12 +175,14 @@ class Ledger(LedgerReader):
         name = type_of(type(record))
         with self._write() as log:
             ends = _heads(log.segments, name, record.to_json()["name"]) if name in chain.NAMING_TYPES else []
-            settles = tuple(end.event_id for end in ends[:-1])
-            event = chain.sign(Event.create(record, None, ends[-1] if ends else None, settles), self.key)
-            chain.check_act(event, {end.event_id: end for end in ends})
-            log.append([event])
-            log.checkpoint()
-        return event
+            return self._append_act(log, record, ends)
+
+    def act_after(self, record: Record, ends: Sequence[Event]) -> Event | None:
+        """Like `act` for a tag or promotion, but only while `ends` are the heads of its name."""
+        with self._write() as log:
+            if _heads(log.segments, type_of(type(record)), record.to_json()["name"]) != list(ends):
+                return None
+            return self._append_act(log, record, ends)
 
     def merge(self, events: Iterable[Event]) -> list[Event]:
         """Takes completed runs and acts from elsewhere, and returns the events that were new.
@@ -230,6 +241,14 @@ class Ledger(LedgerReader):
                     self._close(log, run_id)
             yield log
 
+    def _append_act(self, log: LockedLog, record: Record, ends: Sequence[Event]) -> Event:
+        settles = tuple(end.event_id for end in ends[:-1])
+        event = chain.sign(Event.create(record, None, ends[-1] if ends else None, settles), self.key)
+        chain.check_act(event, {end.event_id: end for end in ends})
+        log.append([event])
+        log.checkpoint()
+        return event
+
     def _close(self, log: LockedLog, run_id: RunId, last_records: Sequence[Record] = ()) -> None:
         try:
             run = chain.check_run(index.find_run(log.segments, run_id))
@@ -244,9 +263,13 @@ class Ledger(LedgerReader):
         (self._running / run_id).unlink(missing_ok=True)
 
 
+def _of_name(segments: Segments, event_type: str, name: str) -> dict[Digest, Event]:
+    return {e.event_id: e for e in index.find_acts(segments, event_type) if e.payload.get("name") == name}
+
+
 def _heads(segments: Segments, event_type: str, name: str) -> list[Event]:
     """The events of a name that none overrules. Their ids cover all that they cite, so only they are checked."""
-    events = {e.event_id: e for e in index.find_acts(segments, event_type) if e.payload.get("name") == name}
+    events = _of_name(segments, event_type, name)
     if any(event.previous not in events for event in events.values() if event.previous):
         raise StoreError(f"an earlier event of the name {name!r} is absent; run `evalpin verify`")
     ends = chain.heads(events.values())

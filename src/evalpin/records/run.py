@@ -57,6 +57,24 @@ class CiContext(Model):
     commit: str | None = None
     branch: str | None = None
     job: str | None = None
+    ancestors: tuple[str, ...] = ()
+    """The first digits of the commit's nearest ancestors, by which a machine that lacks it can order it."""
+
+
+class BaselineDistance(Model):
+    """How far the run that a name stood for is from the commit that a change merges into."""
+
+    name: str
+    commit: str | None = None
+    behind: int | None = None
+    """By how many commits it is behind. None if it is not known to be of that commit or of an ancestor."""
+
+
+class MergeTarget(Model):
+    """The commit that a run's change merges into, which chose the runs that its baselines' names stood for."""
+
+    commit: str
+    baselines: tuple[BaselineDistance, ...] = ()
 
 
 class WorkflowRun(Record):
@@ -82,6 +100,7 @@ class WorkflowRun(Record):
 
     Such a run says nothing of the project's present state, so it is never `latest` and no part of a trend.
     """
+    merges_into: MergeTarget | None = None
 
     @property
     def cell_values(self) -> dict[str, JsonValue]:

@@ -44,6 +44,7 @@ def run(report: RunReport) -> str:
             for a in answers(report)
         ],
         [f"Cases: {ran}."] if (ran := extent(found)) else [],
+        [f"The baseline {_prose(distance)}." for distance in wording.distances(found)],
         _matrix(report),
         _table("Rules", ["State", "Rule", "Finding"], _rules(report), len(report.rules)),
         _list("Differences from the original", differences, len(report.differences)),

@@ -159,7 +159,8 @@ class RunReport:
             return None
         log = self.baseline.log
         runs = {log.run_id, *(log.run.cell.runs if log.run.cell else ())}
-        return next((act for act in reversed(self.store.acts(Promotion)) if act.run_id in runs), None)
+        acts = reversed(self.store.acts(Promotion))
+        return next((act for act in acts if (act.late or act).run_id in runs), None)
 
     @cached_property
     def cells(self) -> list[Run]:

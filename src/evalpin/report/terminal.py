@@ -78,6 +78,7 @@ def _heading(store: StoreReader, run: Run) -> Iterator[str]:
     facts = [opening.kind, run.status, f"{seconds:.1f} s", run.reproducibility]
     rows = [["run", f"{run.run_id[:12]}  {', '.join(facts)}"], ["workflow", run.workflow]]
     rows += [[source.role, _source(source)] for source in opening.sources]
+    rows += [["distance", distance] for distance in wording.distances(run)]
     artifact = log.artifact("environment", log.attempts[-1].attempt) if log.attempts else None
     if artifact and store.cas.has(artifact.object):
         host = parse_stored(store.read(artifact.object), "environment")

@@ -10,6 +10,7 @@ from evalpin.engine.read.provenance import totals
 from evalpin.engine.read.related import producer_of
 from evalpin.engine.read.view import Run
 from evalpin.engine.store import StoreReader
+from evalpin.phrases import counted
 from evalpin.policies.decisions import can_sign_off, gate_notices
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.digest import PREFIX, Digest, short
@@ -100,6 +101,21 @@ def tone_for(rule: RuleResult, found: Estimate) -> Tone:
 
 def started(run: Run) -> str:
     return run.log.events[0].timestamp[: len("YYYY-MM-DDThh:mm")].replace("T", " ")
+
+
+def distances(run: Run) -> Iterator[str]:
+    """Says how far each baseline is behind the commit that the run's change merges into."""
+    if target := run.log.run.merges_into:
+        into = f"{target.commit[:12]}, which this merges into"
+        for one in target.baselines:
+            if one.behind == 0:
+                yield f"{one.name} is the run of commit {into}"
+            elif one.behind and one.commit:
+                behind = counted(one.behind, "commit")
+                yield f"{one.name} is the run of commit {one.commit[:12]}, {behind} behind {into}"
+            else:
+                own = f"commit {one.commit[:12]}" if one.commit else "no known commit"
+                yield f"{one.name} is a run of {own}; it is not known how far that is from {into}"
 
 
 def notices(run: Run) -> Iterator[str]:

@@ -87,7 +87,7 @@ def _reply_for_cells(store: Store, runs: Sequence[Run]) -> Reply:
 @command("promote", "evalpin promote latest --as main")
 @click.argument("run")
 @click.option("--as", "name", metavar="NAME", required=True, help="The baseline's name.")
-@click.option("--reason", metavar="TEXT", help="Required for a run that the gate did not allow.")
+@click.option("--reason", metavar="TEXT", help="Required for a blocked run, or one of an older commit.")
 def promote(common: CommonOptions, run: str, name: str, reason: str | None) -> Reply:
     """Name a run as a baseline."""
     promotion = evalpin.promote(common.store(), run, name, reason=reason)

@@ -66,6 +66,11 @@ def _executing(
 @click.option("--lock-from", metavar="GIT_REF", help="The same, with the lock file of a protected branch.")
 @click.option("--expect", metavar="DIGEST", help="Refuse a workflow with any other digest.")
 @click.option("--baseline", metavar="RUN", help="The run that comparison rules compare with.")
+@click.option(
+    "--merges-into",
+    metavar="COMMIT",
+    help="Compare with the promoted runs of this commit, else of its newest promoted ancestor.",
+)
 @click.option("--reuse", is_flag=True, help="Take earlier evidence of the same inputs instead of executing.")
 @click.option(
     "--resume",

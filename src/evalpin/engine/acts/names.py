@@ -1,22 +1,19 @@
-"""What people do outside a run: name a digest, promote a baseline, sign a decision off."""
+"""What people do outside a run: name a digest, and sign a decision off."""
 
 import re
 
 from evalpin.encoding import storable
 from evalpin.engine import git, plugins
-from evalpin.engine.read import related
-from evalpin.engine.read.baselines import check_fit_as_baseline
-from evalpin.engine.read.view import Run, fetch_view, show, view
-from evalpin.engine.run_log import gate_input_of
+from evalpin.engine.read.view import Run, show, view
 from evalpin.engine.store import MIN_ID_DIGITS, Store
 from evalpin.errors import UsageError
 from evalpin.policies.decisions import can_sign_off
-from evalpin.records.acts import Promotion, SignOff, Tag
+from evalpin.records.acts import SignOff, Tag
 
 
 def tag(store: Store, name: str, digest: str) -> Tag:
     """Names a stored object, for workflow files and commands. Tagging again moves the name."""
-    _check_name(name)
+    check_name(name)
     if plugins.is_runner(runner := name.partition("@")[0]):
         raise UsageError(f"{name!r} would shadow the {runner} runner; choose another name")
     with store.cas.lease():
@@ -29,25 +26,6 @@ def tag(store: Store, name: str, digest: str) -> Tag:
     return act
 
 
-def promote(store: Store, run: Run | str, name: str, *, reason: str | None = None) -> Promotion:
-    """Names a run, and with it the other cells of its matrix, as a baseline."""
-    _check_name(name)
-    log = store.fetch_run(run)
-    cells = store.fetch_for(related.matrix_runs, log)
-    for cell in cells:
-        store.fetch_for(check_fit_as_baseline, cell)
-        if not reason and not fetch_view(store, cell).allowed:
-            why = "was blocked" if cell.verdict else "was not gated"
-            raise UsageError(f"run {cell.run_id[:12]} {why}; to promote it all the same, give --reason")
-    reason = _reason(reason) if reason else None
-    act = Promotion(name=name, run_id=log.run_id, actor=git.actor(), reason=reason)
-    store.remote.fetch_run(name)
-    with store.cas.hold():
-        store.fetch(map(gate_input_of, cells))
-        store.ledger.act(act)
-    return act
-
-
 def signoff(store: Store, run: Run | str, *, reason: str) -> Run:
     """Accepts a decision that needs review or stayed undecided. The decision itself does not change."""
     found = show(store, run)
@@ -56,19 +34,19 @@ def signoff(store: Store, run: Run | str, *, reason: str) -> Run:
     if why_not := can_sign_off(found.gate):
         raise UsageError(f"run {found.run_id[:12]} cannot be signed off: {why_not}")
     digest = found.log.verdict.gate_decision
-    act = SignOff(gate_decision=digest, run_id=found.run_id, actor=git.actor(), reason=_reason(reason))
+    act = SignOff(gate_decision=digest, run_id=found.run_id, actor=git.actor(), reason=checked_reason(reason))
     store.ledger.act(act)
     return view(store, found.log)
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._@+/-]{0,127}", name):
         raise UsageError(f"{name!r} is not a name: use up to 128 letters, digits and . _ @ + / -")
     if name == "latest" or (len(name) >= MIN_ID_DIGITS and re.fullmatch(r"[0-9a-fA-F]+", name)):
         raise UsageError(f"{name!r} could be taken for a run or a digest; choose another name")
 
 
-def _reason(text: str) -> str:
+def checked_reason(text: str) -> str:
     if not text.strip():
         raise UsageError("the reason cannot be empty")
     return storable(text)

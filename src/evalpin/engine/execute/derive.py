@@ -29,7 +29,7 @@ from evalpin.errors import ConfigError, NotFoundError, UsageError, suggest
 from evalpin.policies.checks import check_evidence
 from evalpin.policies.fields import native_values
 from evalpin.records.policy import GatePolicy
-from evalpin.records.run import EvidenceArtifact, RunKind, Source
+from evalpin.records.run import EvidenceArtifact, RunId, RunKind, Source
 from evalpin.records.scores import GateInput
 from evalpin.records.workflow import (
     EnvironmentVersion,
@@ -151,6 +151,22 @@ def decide_again(
         return _record(store, prepared_runs)
 
 
+def decide_against(
+    store: Store, log: RunLog, baseline: RunId | None, named: Mapping[str, RunId]
+) -> list[Run]:
+    """Decides a run's whole matrix again, with another own `baseline`, or other runs for some rules' baselines."""
+    with store.cas.lease():
+        prepared_runs = []
+        for cell in store.fetch_for(related.matrix_runs, log):
+            own = None
+            if baseline:
+                other = store.fetch_log(baseline)
+                [counterpart] = store.fetch_for(related.counterparts, other, [cell.run.cell_values])
+                own = fetch_view(store, counterpart) if counterpart else None
+            prepared_runs.append(_prepare_again(store, "regate", cell, None, own, None, named))
+        return _record(store, _as_one_matrix(prepared_runs) if log.run.cell else prepared_runs)
+
+
 def _prepare_again(
     store: Store,
     kind: RunKind,
@@ -158,6 +174,7 @@ def _prepare_again(
     policy: PolicySource,
     baseline: str | Run | None,
     variants: Mapping[str, str] | None,
+    moved: Mapping[str, RunId] = {},
 ) -> PreparedRun:
     workflow, earlier = store.fetch_for(Workflow.load, log.run.workflow), store.fetch_for(decision_of, log)
     gate_policy, notices = _policy(store, policy, workflow.gate_policy)
@@ -168,7 +185,7 @@ def _prepare_again(
         variants = earlier.facts.variants if earlier else {}
     workflow = replace(workflow, gate_policy=gate_policy)
     named, named_notices = earlier_runs.rule_baselines(
-        store, gate_policy, log.run.cell_values, log.run.rule_baselines
+        store, gate_policy, log.run.cell_values, {**log.run.rule_baselines, **moved}
     )
     notices += named_notices
     inputs = DecisionInputs(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from pathlib import Path
 
 from evalpin.engine.execute.run_records import RunResult
 from evalpin.engine.execute.timings import latency_metrics
@@ -16,7 +17,7 @@ from evalpin.errors import ConfigError, MissingObjectError, NotFoundError, Usage
 from evalpin.policies.fields import native_fields, native_values
 from evalpin.records.digest import Digest
 from evalpin.records.policy import GatePolicy
-from evalpin.records.run import RunId
+from evalpin.records.run import BaselineDistance, MergeTarget, RunId
 
 _JOURNALS = 4
 """How many earlier runs offer their cases. A run's journal holds what it reused too, so a few are enough."""
@@ -57,17 +58,44 @@ def own_baseline(store: Store, log: RunLog, baseline: RunLog | None) -> Iterator
 
 
 def baselines_for(
-    store: Store, reference: str | Run | None, policy: GatePolicy, cells: Sequence[Values] = ({},)
+    store: Store,
+    reference: str | Run | None,
+    policy: GatePolicy,
+    cells: Sequence[Values] = ({},),
+    kept: Mapping[str, RunId] = {},
 ) -> list[tuple[RunLog | None, list[str]]]:
-    """Finds each cell's baseline run, with notices. The baseline that a policy names need not exist yet."""
+    """Finds each cell's baseline run, with notices. The baseline that a policy names need not exist yet.
+
+    The names in `kept` mean those runs.
+    """
     if reference == "":  # an unset variable in a CI script must not turn the comparison off
         raise UsageError("--baseline cannot be empty")
     name = reference.run_id if isinstance(reference, Run) else reference
     name = name or policy.baseline
     if not name:
         return [(None, []) for _ in cells]
-    run_id = store.fetch_run(name).run_id if reference else _baseline_of_policy(store, name)
+    run_id = kept.get(name) or (
+        store.fetch_run(name).run_id if reference else _baseline_of_policy(store, name)
+    )
     return _cells_of_baseline(store, name, run_id, cells)
+
+
+def for_merge_target(
+    store: Store, project: Path, commit: str | None, reference: str | Run | None, policy: GatePolicy
+) -> tuple[MergeTarget | None, dict[str, RunId]]:
+    """Finds the run that each promoted name means for the commit that a change merges into, if one is given."""
+    if commit is None:
+        return None, {}
+    if not commit:  # an unset variable in a CI script
+        raise UsageError("--merges-into cannot be empty")
+    from evalpin.engine.read.commits import CommitOrder
+    from evalpin.engine.read.promoted import promoted_for
+
+    commit = CommitOrder(project).resolve(commit)
+    names = dict.fromkeys(filter(None, (baseline_name(reference, policy), *policy.baseline_names)))
+    found = list(filter(None, (promoted_for(store, name, project, commit) for name in names)))
+    distances = tuple(BaselineDistance(name=one.name, commit=one.commit, behind=one.behind) for one in found)
+    return MergeTarget(commit=commit, baselines=distances), {one.name: one.run_id for one in found}
 
 
 def baseline_name(reference: str | Run | None, policy: GatePolicy) -> str | None:

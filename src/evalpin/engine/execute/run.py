@@ -57,6 +57,8 @@ class RunOptions(HostOptions, total=False):
     """Refuse a workflow with any other digest."""
     gate: bool
     baseline: str | Run | None
+    merges_into: str | None
+    """A git ref. Each promoted name then means the run of that commit, else of its newest promoted ancestor."""
     reuse: bool
     secrets: Sequence[str]
     tape: str | Run | None
@@ -176,13 +178,16 @@ class _RunPreparer(NamedTuple):
         shared_notices = [*resolution.notices, *(unlisted_cases(resolution, lock) if lock else ())]
         # A run of another commit is compared with nothing, so it needs none of the policy's baselines.
         policy = GatePolicy() if resolution.commit else workflows[0].gate_policy
-        baselines = earlier_runs.baselines_for(self.store, options.get("baseline"), policy, cells)
+        target, kept = earlier_runs.for_merge_target(
+            self.store, resolution.project, options.get("merges_into"), options.get("baseline"), policy
+        )
+        baselines = earlier_runs.baselines_for(self.store, options.get("baseline"), policy, cells, kept)
         prepared_runs = []
         for run_id, values, workflow, (baseline, notices), taped, resumed in zip(
             run_ids, cells, workflows, baselines, self._taped_runs(cells), self._resumed_runs(), strict=True
         ):
             approved = lock.cases_of(resolution.file.name, values) if lock and resolution.file else None
-            named, more_notices = earlier_runs.rule_baselines(self.store, policy, values)
+            named, more_notices = earlier_runs.rule_baselines(self.store, policy, values, kept)
             inputs = DecisionInputs(
                 workflow,
                 baseline,
@@ -200,6 +205,7 @@ class _RunPreparer(NamedTuple):
                     resumed,
                     shared_notices + notices + more_notices,
                     cell=cell,
+                    merges_into=target,
                     **shared,
                 )
             )

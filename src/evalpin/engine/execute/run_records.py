@@ -112,11 +112,13 @@ def start_record(
 
 def inherited_fields(run: WorkflowRun) -> dict[str, Any]:
     """The fields for `start_record` of a run that replays `run`, or decides it again."""
+    measured = run.context  # The commit is that of the evidence, whatever is checked out now.
+    context = git.context(Path.cwd())
     return {
         "name": run.name,
         "cell": run.cell,
         "projection": run.projection,
-        "context": git.context(Path.cwd()),
+        "context": measured.replace(actor=context.actor, job=context.job),
     }
 
 

@@ -116,8 +116,12 @@ class Run:
             "gate": self._gate_json(),
         }
         del document["decision"]
+        if not log.run.context.ancestors:
+            del document["context"]["ancestors"]
         if log.run.source("baseline"):
             document["differences"] = list(map(_whole, self.differences))
+        if log.run.merges_into:
+            document["merges_into"] = opening["merges_into"]
         if log.completion and log.completion.saving:
             document["saving"] = _whole(log.completion.saving)
         if self.replay:

@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalpin.engine.store import RemoteLink, Store
 from evalpin.errors import EvalpinError, RemoteError, UsageError
-from evalpin.records.acts import Tag, Tombstone
+from evalpin.records.acts import Promotion, Tag, Tombstone
 from evalpin.records.digest import Digest
 
 if TYPE_CHECKING:
@@ -57,6 +57,9 @@ class OnDemandRemote(RemoteLink):
 
     def fetch_executions(self, execution: Digest) -> None:
         self._take(lambda fetcher: fetcher.take_executions(execution))
+
+    def fetch_promotions(self, name: str, earlier: Collection[Digest] = ()) -> None:
+        self._take(lambda fetcher: fetcher.take_named(Promotion, name))
 
     def fetch_tag(self, name: str) -> None:
         self._take(lambda fetcher: fetcher.take_named(Tag, name))
