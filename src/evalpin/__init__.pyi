@@ -110,6 +110,8 @@ from evalpin.sync.bundle.liveness import Liveness as Liveness
 from evalpin.sync.bundle.unpack import pull_bundle as pull_bundle
 from evalpin.sync.bundle.verify import FileVerification as FileVerification
 from evalpin.sync.bundle.verify import verify_file as verify_file
+from evalpin.sync.collect.gc import gc_remote as gc_remote
+from evalpin.sync.collect.result import RemoteGcResult as RemoteGcResult
 from evalpin.sync.remote.pull import pull as pull
 from evalpin.sync.remote.push import push as push
 from evalpin.sync.transfer import Transfer as Transfer

@@ -37,6 +37,8 @@ class Transit:
         if workflow not in self._workflows:
             self._workflows.add(workflow)
             trees = [tree.digest() for tree in Workflow.load(store, workflow).stored_trees(store)]
+            if self._remote.generation_changed():
+                self._kept.forget_retired()
             Hints(self._remote, self._kept, store.cas, [workflow], trees)
             for digest in self._remote.purges().objects:
                 self._kept.places.pop(digest, None)

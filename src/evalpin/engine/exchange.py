@@ -27,6 +27,12 @@ def sign_withheld(
     return [chain.sign(Event.create(stone, time=time), store.ledger.key) for stone in stones]
 
 
+def sign_expired(store: Store, digests: Iterable[Digest], reason: str, time: datetime) -> list[Event]:
+    """Signs tombstones for objects that leave a remote. They are not appended, since this store loses nothing."""
+    stones = tombstones_for("expired", digests, reason)
+    return [chain.sign(Event.create(stone, time=time), store.ledger.key) for stone in stones]
+
+
 def tombstones_for(
     how: Literal["withheld", "expired"], digests: Iterable[Digest], reason: str
 ) -> Iterator[Tombstone]:

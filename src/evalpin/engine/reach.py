@@ -54,7 +54,8 @@ class RunObjects(NamedTuple):
 class ReachableObjects:
     """Gathers all objects that some runs need, in four groups that may overlap. Each record is read once."""
 
-    def __init__(self, read: Callable[[Digest], bytes]) -> None:
+    def __init__(self, read: Callable[[Digest], bytes], *, open_trees: bool = True) -> None:
+        """Without `open_trees`, `files` holds only the trees, and none of them is read."""
         self.records: set[Digest] = set()
         """The records that say what ran and under which policy: the workflow, its parts, its matrix."""
         self.files: set[Digest] = set()
@@ -65,7 +66,7 @@ class ReachableObjects:
         """All other evidence: native results, logs, tapes. It may hold prompts and outputs."""
         self.unreadable: dict[Digest, EvalpinError] = {}
         """Records whose links could not be followed, and why."""
-        self._read = read
+        self._read, self._open_trees = read, open_trees
         self._followed: dict[Digest, type[Record]] = {}
         self._new: list[Digest] = []
 
@@ -114,7 +115,7 @@ class ReachableObjects:
     def _follow(self, digest: Digest, kind: type[Record]) -> None:
         groups: dict[type[Record], set[Digest]] = {Tree: self.files, GateDecision: self.gate}
         self._add(groups.get(kind, self.records), [digest])
-        if digest in self._followed:
+        if digest in self._followed or (kind is Tree and not self._open_trees):
             return
         self._followed[digest] = kind
         try:

@@ -1,26 +1,23 @@
 """Frees space: removes what nothing refers to and, on request, the inputs and raw evidence of old runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from evalpin.cas.sweep import sweeping
 from evalpin.engine.exchange import tombstones_for
 from evalpin.engine.execute.scratch import IN_STORE, remove_abandoned
-from evalpin.engine.reach import ReachableObjects, RunObjects, with_sources
+from evalpin.engine.retention.choice import History, Limits, PastRun
 from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
-from evalpin.errors import MissingObjectError, StoreError, UsageError
+from evalpin.errors import StoreError
 from evalpin.files.cache import entries
 from evalpin.findings import Progress, no_progress
-from evalpin.ledger import chain
 from evalpin.ledger.audit import LedgerAudit
-from evalpin.records.acts import Promotion, Tag, Tombstone
-from evalpin.records.decision import JudgeValidation
+from evalpin.records.acts import Tombstone
 from evalpin.records.digest import Digest
-from evalpin.records.event import Event
-from evalpin.records.run import RunId, Source
+from evalpin.records.run import RunId
 
 
 @dataclass(frozen=True)
@@ -41,8 +38,12 @@ class GcResult:
     def bytes(self) -> int:
         return sum(self.unreferenced.values()) + sum(self.expired.values()) + self.draft_bytes
 
+    @property
+    def by_cause(self) -> Mapping[str, Mapping[Digest, int]]:
+        return {"unreferenced": self.unreferenced, "expired": self.expired}
+
     def to_json(self) -> dict[str, Any]:
-        groups = {"unreferenced": self.unreferenced, "expired": self.expired}
+        groups = self.by_cause
         objects = [
             {"digest": d, "size": size, "why": why} for why in groups for d, size in groups[why].items()
         ]
@@ -68,17 +69,16 @@ def gc(
 
     An expired run keeps its events, its workflow's records, its gate input and its decision.
     """
-    limits = {"--keep-days": keep_days, "--keep-last": keep_last}
-    given = {option: limit for option, limit in limits.items() if limit is not None}
-    if not all(limit >= 0 for limit in given.values()):
-        raise UsageError("--keep-days and --keep-last take a number that is 0 or more")
+    limits = Limits(keep_days, keep_last)
     with store.cas.hold():
         survey = _Survey(store, progress)  # the long part, while writers go on
     with sweeping(store.cas) as sweep:
         survey.catch_up()
-        old = survey.expired_runs(keep_days, keep_last) if given else set()
+        history, old = survey.history, set[RunId]()
+        if limits.options:
+            old = history.expired_but_for(history.within(limits, datetime.now(UTC)))
         kept, sizes = survey.needed_without(old) | sweep.leased, sweep.sizes()
-        referenced = survey.reach.objects
+        referenced = history.reach.objects
         unneeded = sorted(sizes.keys() - kept)
         collected = GcResult(
             unreferenced={digest: sizes[digest] for digest in unneeded if digest not in referenced},
@@ -88,7 +88,7 @@ def gc(
             dry_run=dry_run,
         )
         if not dry_run:
-            reason = " ".join(["gc", *(f"{option} {limit:g}" for option, limit in given.items())])
+            reason = " ".join(["gc", *limits.options])
             # Tombstones come first, so that a kill never leaves an absence unexplained.
             for stone in tombstones_for("expired", collected.expired, reason):
                 store.ledger.act(stone)
@@ -101,74 +101,39 @@ def gc(
     return replace(collected, cache_bytes=cache_bytes)
 
 
-class _Run(NamedTuple):
-    began: datetime
-    finished: bool
-    objects: RunObjects
-    sources: tuple[Source, ...]
-    cells: tuple[RunId, ...]
-
-
 class _Survey:
     """What the ledger refers to. If that cannot be known for sure it raises, since gc cannot be undone."""
 
     def __init__(self, store: Store, progress: Progress) -> None:
-        self.reach = ReachableObjects(store.cas.read)
-        """The objects of all runs, expired or not."""
+        self.history = History(store.cas)
         self._store = store
-        self._runs: dict[RunId, _Run] = {}
         audit = LedgerAudit(store.ledger)
         for events in audit.runs(progress):
             self._add(RunLog.of(events))
         for finding in audit.findings:
             if finding.severity == "damage" or finding.kind == "later_format":
                 raise _refusal(f"{finding.place}: {finding.message}")
-        self._acts: list[Event] = list(audit.acts.values())
+        self.history.acts += audit.acts.values()
         self._end = audit.segments.end
 
     def catch_up(self) -> None:
         """Takes in what was written since the survey began."""
-        self.reach.retry_unreadable()
+        self.history.reach.retry_unreadable()
         ledger = self._store.ledger
         events = list(ledger.snapshot()[0].events(self._end))
-        self._acts += [event for event in events if not event.workflow_run_id]
+        self.history.acts += [event for event in events if not event.workflow_run_id]
         for run_id in {event.workflow_run_id for event in events if event.workflow_run_id}:
             self._add(RunLog.of(ledger.events(run_id)))
 
-    def expired_runs(self, keep_days: float | None, keep_last: int | None) -> set[RunId]:
-        runs, now = self._runs, datetime.now(UTC)
-        newest = sorted(runs, key=lambda run_id: (runs[run_id].began, run_id), reverse=True)
-        kept = newest[: keep_last or 0]
-        for run_id, run in runs.items():
-            if not run.finished or (now - run.began).total_seconds() < (keep_days or 0) * 86400:
-                kept.append(run_id)
-        for event in chain.current(self._acts, Promotion):
-            promoted = runs.get(event.record.run_id)
-            kept += [event.record.run_id, *(promoted.cells if promoted else ())]
-        return runs.keys() - with_sources(kept, lambda run_id: runs[run_id].sources if run_id in runs else ())
-
     def needed_without(self, expired: set[RunId]) -> set[Digest]:
-        cas = self._store.cas
-        kept = ReachableObjects(cas.read) if expired else self.reach
-        for run_id in self._runs.keys() - expired:
-            kept.add_run(self._runs[run_id].objects)
-        for event in chain.current(self._acts, Tag):
-            kept.add_object(event.record.target, cas)
-        tombstoned = {digest for stone in self._records(Tombstone) for digest in stone.objects}
-        for digest, error in (self.reach.unreadable | kept.unreadable).items():
-            if not (isinstance(error, MissingObjectError) and digest in tombstoned):
-                raise _refusal(str(error))
-        labelled = {digest for v in self._records(JudgeValidation) for digest in (v.labels, v.gate_input)}
-        return kept.objects | self.reach.records | self.reach.gate | labelled
+        stones = (event.record for event in self.history.acts if isinstance(event.record, Tombstone))
+        needs = self.history.needs_without(expired, {digest for stone in stones for digest in stone.objects})
+        if needs.doubts:
+            raise _refusal(str(needs.doubts[0]))
+        return needs.objects
 
     def _add(self, log: RunLog) -> None:
-        began, objects = datetime.fromisoformat(log.events[0].timestamp), RunObjects.of(log)
-        cells = log.run.cell.runs if log.run.cell else ()
-        self._runs[log.run_id] = _Run(began, log.completion is not None, objects, log.run.sources, cells)
-        self.reach.add_run(objects)
-
-    def _records(self, kind: type) -> Iterable[Any]:
-        return (event.record for event in self._acts if isinstance(event.record, kind))
+        self.history.add(log.run_id, PastRun.of(log))
 
 
 def _refusal(cause: str) -> StoreError:

@@ -4,11 +4,13 @@ The store verifies after every step. What is left at the remote for later gets a
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from evalpin.engine.exchange import merge_events, sign_withheld
 from evalpin.engine.reach import (
+    ReachableObjects,
+    RunObjects,
     reachable_from,
     reachable_from_runs,
     with_sources,
@@ -29,6 +31,7 @@ from evalpin.records.workflow import Tree
 from evalpin.sync.checks import Trust, check_runs, refuse_damage, signers_of, sources_first, untrusted
 from evalpin.sync.incoming import StagingCas
 from evalpin.sync.remote.bucket import in_parallel
+from evalpin.sync.remote.download import Download
 from evalpin.sync.remote.executions import runs_of_execution
 from evalpin.sync.remote.layout import Remote, RunEntry, sign_offs_folder
 from evalpin.sync.remote.name_entries import name_folder
@@ -36,7 +39,6 @@ from evalpin.sync.remote.objects import RemoteObjects
 from evalpin.sync.tombstones import Tombstones
 from evalpin.sync.transfer import Transfer, count_events
 
-_HINTS_ASKED = 32
 _DIGEST = re.compile(rb"blake3:[0-9a-f]{64}")
 
 
@@ -131,14 +133,15 @@ class Fetcher:
             return reachable_from_runs(staging, (entry.log for entry in entries)).objects
 
         with self.store.cas.lease():
+            download = self._download(staging, entries)
             if self.deep:
-                refuse_damage(self._download(staging, needed, entries, thorough=True))
+                refuse_damage(download.take(needed, thorough=True))
             findings, _ = check_runs(staging, logs, self.store.ledger.acts(JudgeValidation))
             refuse_damage(finding for finding in findings if finding.kind != "missing_object")
             absent = staging.lacks(needed())
             unexplained = [digest for digest in absent if not self.tombstones.explain_for_good(digest)]
             self._merge(list({event: None for digest in unexplained for event in excused.of(digest)}))
-            self._settle(staging, absent)
+            self._settle(staging, absent, download.expiries)
             self._merge(events)
 
     def take_objects(self, digests: Collection[Digest]) -> None:
@@ -155,11 +158,13 @@ class Fetcher:
         with self.store.cas.lease():
             self._merge(self.remote.read_acts(self.remote.purges().keys, self.tombstones.ids))
             entries = list(filter(None, in_parallel(self.remote.read_run, self._runs_naming(digests))))
-            refuse_damage(_corrupt(self._download(staging, wanted, entries, thorough=True)))
+            download = self._download(staging, entries)
+            refuse_damage(_corrupt(download.take(wanted, thorough=True)))
             decisions = (data for data in staging.waiting.values() if kind_of(data) == GateDecision.__name__)
             if any(GateDecision.decode(data).facts.validations for data in decisions):
                 self.take_validations()
-            self._settle(staging, staging.lacks(reachable_from(staging, staging.waiting).objects))
+            absent = staging.lacks(reachable_from(staging, staging.waiting).objects)
+            self._settle(staging, absent, download.expiries)
 
     def _take_acts(self, events: Sequence[Event], named: Collection[Digest]) -> None:
         """Takes acts. They do not say what their sender held back, so an absent object is no damage."""
@@ -172,7 +177,7 @@ class Fetcher:
         with self.store.cas.lease():
             if named:
                 if self.deep:
-                    refuse_damage(_corrupt(self._download(staging, needed, [], thorough=False)))
+                    refuse_damage(_corrupt(self._download(staging, []).take(needed, thorough=False)))
                 self._settle(staging, staging.lacks(needed()))
             self._merge(events)
 
@@ -196,36 +201,20 @@ class Fetcher:
         with_sources(run_ids, sources_of)
         return list(filter(None, entries.values())), list(filter(None, logs.values()))
 
-    def _download(
-        self, staging: StagingCas, wanted: Callable[[], set[Digest]], entries: list[RunEntry], thorough: bool
-    ) -> list[AuditFinding]:
-        """Fetches objects until no record names a new one. Returns a finding for each unexplained absence.
-
-        It looks in the packs of `entries`, then follows hints, and at last, if `thorough`, searches all packs.
-        """
+    def _download(self, staging: StagingCas, entries: Sequence[RunEntry]) -> Download:
         remote_objects = RemoteObjects(self.remote.bucket, progress=self._progress, transfer=self.transfer)
-        remote_objects.learn(pack for entry in entries for pack in entry.packs)
-        excused = Tombstones(event for entry in entries for event in entry.tombstones)
-        hinted, searched = set[Digest](), not thorough
-        while True:
-            absent = staging.lacks(wanted() - self.tombstones.purged)
-            lost = [digest for digest in absent if digest not in excused or digest in remote_objects.damage]
-            if remote_objects.places.keys().isdisjoint(absent):
-                trees = (d for d, data in staging.waiting.items() if kind_of(data) == Tree.__name__)
-                if lost and (asked := {*lost[:_HINTS_ASKED], *trees} - hinted):
-                    hinted |= asked
-                    remote_objects.learn(self.remote.hinted_packs(asked))
-                    continue
-                if not lost or searched:
-                    return [_loss(remote_objects, digest, self.remote.url) for digest in lost]
-                remote_objects.search(set(lost))
-                searched = remote_objects.places.keys().isdisjoint(lost)
-            remote_objects.fetch(staging, absent)
+        return Download(self.remote, remote_objects, staging, entries, self.tombstones.purged)
 
-    def _settle(self, staging: StagingCas, absent: Iterable[Digest]) -> None:
+    def _settle(self, staging: StagingCas, absent: Iterable[Digest], expiries: Sequence[Event] = ()) -> None:
+        """Gives each absent object a tombstone, and then lets the records that name them into the store."""
         unexplained = [digest for digest in absent if not self.tombstones.explain_for_good(digest)]
+        # An expiry speaks for its own run. A record that others were waiting for may show that they need the same.
+        if not any(digest in self.tombstones for digest in staging.waiting):
+            expired = Tombstones(expiries)
+            unexplained = [digest for digest in unexplained if digest not in expired]
         if stones := sign_withheld(self.store, unexplained, left_at(self.remote.url)):
             self.tombstones.add(merge_events(self.store, stones))
+        self._merge(expiries)  # last, since the last tombstone is the reason that a reader is given
         staging.settle()
 
     def _merge(self, events: Sequence[Event]) -> None:
@@ -256,16 +245,21 @@ class Fetcher:
                     unseen -= found
             if not unseen:
                 break
+        if unseen and self.remote.generation:
+            runs |= self._runs_reaching({digest.decode() for digest in unseen})
         return sorted(runs)
+
+    def _runs_reaching(self, digests: set[Digest]) -> set[RunId]:
+        """For each tree or record, which no event names, the newest run that needs it. That run may have expired."""
+        reach, runs = ReachableObjects(self.store.cas.read, open_trees=False), set[RunId]()
+        for log in filter(None, map(self._held, self.store.ledger.run_ids())):
+            if found := digests.intersection(reach.add_run(RunObjects.of(log))):
+                runs.add(log.run_id)
+                digests = digests - found
+            if not digests:
+                break
+        return runs
 
 
 def _corrupt(findings: Iterable[AuditFinding]) -> list[AuditFinding]:
     return [finding for finding in findings if finding.kind == "corrupt_object"]
-
-
-def _loss(remote_objects: RemoteObjects, digest: Digest, url: str) -> AuditFinding:
-    if digest in remote_objects.damage:
-        return AuditFinding("corrupt_object", digest, remote_objects.damage[digest], (digest,))
-    packs = [fault for name, fault in remote_objects.damage.items() if not name.startswith("blake3:")]
-    message = "; ".join([f"it is not at {url}, and no tombstone says why", *packs[:3]])
-    return AuditFinding("missing_object", digest, message, (digest,))

@@ -23,7 +23,10 @@ _SMALL_PACKS = 16
 
 
 class Hints:
-    """The hints that a push reads and writes. It begins by following those of `anchors` and `trees`."""
+    """The hints that a push reads and writes. It begins by following those of `anchors` and `trees`.
+
+    `remote` must have read its generation before, so that a later look tells whether gc has been at work since.
+    """
 
     def __init__(
         self,
@@ -36,10 +39,11 @@ class Hints:
         self._remote, self._remote_objects = remote, remote_objects
         self._files = {digest: set(Tree.decode(cas.read(digest)).files.values()) for digest in trees}
         self._found = remote.hints({*anchors, *self._files})
-        remote_objects.learn(pack for packs in self._found.values() for pack in packs)
+        learn = remote_objects.learn_unretired if remote.generation else remote_objects.learn
+        learn(pack for packs in self._found.values() for pack in packs)
         edited = [files for digest, files in self._files.items() if digest not in remote_objects.places]
         self._samples = {sample: files for files in edited for sample in _samples(cas, files)}
-        remote_objects.learn(remote.hinted_packs(self._samples))
+        learn(remote.hinted_packs(self._samples))
 
     def renew(self) -> None:
         """Writes the hints that are new or outdated. Call it once the objects have been sent."""

@@ -1,6 +1,7 @@
 """The layout of a remote: which key holds which events. `docs/sharing.md` describes it."""
 
 import re
+import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import compress, islice
@@ -17,9 +18,11 @@ from evalpin.records.run import RunId
 from evalpin.sync.checks import encode_events
 from evalpin.sync.remote.bucket import Bucket, in_parallel
 from evalpin.sync.remote.name_entries import NameEntries
-from evalpin.sync.remote.objects import PACK_NAME
+from evalpin.sync.remote.packs import PACK_NAME
 
 FORMAT = b"evalpin remote 1\n"
+_COLLECTED_FORMAT = re.compile(rb"evalpin remote 2\ngeneration ([0-9a-f]{64})\n")
+"""From the first `gc --remote` on. Release 0.1.0 refuses it, since it would rely on packs that are retired."""
 _RUN_KEY = re.compile(r"runs/[0-9a-f]{2}/([0-9a-f]{32})(\.partial)?")
 _ACT_KEY = re.compile(r"(?:validations/|signoffs/[0-9a-f]{64}/|purges/([0-9a-f]{64})\.)([0-9a-f]{64}|erased)")
 _ASKED_ONE_BY_ONE = 16
@@ -43,6 +46,8 @@ class Remote:
     def __init__(self, url: str) -> None:
         self.bucket = Bucket(url)
         self.url = self.bucket.url
+        self.generation = ""
+        """What `gc --remote` last wrote into `format`, as of the last reading. Empty if it never did."""
         self.name_entries = NameEntries(self.bucket)
 
     def exists(self) -> bool:
@@ -55,6 +60,17 @@ class Remote:
         if not self._has_format():
             self.bucket.create("format", FORMAT)
 
+    def generation_changed(self) -> bool:
+        """Reads `format` again, and returns whether gc has been at work since the last reading."""
+        before = self.generation
+        self._has_format()
+        return self.generation != before
+
+    def begin_generation(self) -> None:
+        self.generation = secrets.token_hex(32)
+        data = f"evalpin remote 2\ngeneration {self.generation}\n".encode()
+        self.bucket.write("format", [data], len(data))
+
     def present(self, keys: Collection[str], folder: str) -> set[str]:
         """Which of these keys in `folder` exist. It lists the folder if that takes fewer requests."""
         found, unknown = set[str](), list(keys)
@@ -66,12 +82,14 @@ class Remote:
 
     def runs(self, prefix: str = "") -> dict[RunId, bool]:
         """Each run, and whether it is whole. A partial one lacks objects that another push may bring."""
+        runs = self.runs_among(self.bucket.keys(f"runs/{prefix[:2]}" if len(prefix) > 1 else "runs"))
+        return {run_id: whole for run_id, whole in runs.items() if run_id.startswith(prefix)}
+
+    @staticmethod
+    def runs_among(keys: Iterable[str]) -> dict[RunId, bool]:
         found: dict[RunId, bool] = {}
-        for match in _matching(
-            _RUN_KEY, self.bucket.keys(f"runs/{prefix[:2]}" if len(prefix) > 1 else "runs")
-        ):
-            if match[1].startswith(prefix):
-                found[match[1]] = found.get(match[1]) or not match[2]
+        for match in _matching(_RUN_KEY, keys):
+            found[match[1]] = found.get(match[1]) or not match[2]
         return found
 
     def read_run(self, run_id: RunId) -> RunEntry | None:
@@ -123,7 +141,7 @@ class Remote:
         self.bucket.create(f"purges/{_hex(digest)}.erased", b"")
 
     def hints(self, digests: Collection[Digest]) -> dict[Digest, list[str]]:
-        """The packs that may hold each object. A hint proves nothing: its reader checks the pack's own index."""
+        """The packs that may hold each object, or a run's. A hint proves nothing: its reader checks the pack."""
         found = in_parallel(lambda digest: self.bucket.read(f"hints/{_hex(digest)}") or b"", list(digests))
         return {
             digest: PACK_NAME.findall(data.decode(errors="replace"))
@@ -140,9 +158,14 @@ class Remote:
 
         in_parallel(write, list(hints))
 
+    def delete_hints(self, digests: Iterable[Digest]) -> None:
+        self.bucket.delete(f"hints/{_hex(digest)}" for digest in digests)
+
     def _has_format(self) -> bool:
         found = self.bucket.read("format")
-        if found not in (None, FORMAT):
+        if collected := _COLLECTED_FORMAT.fullmatch(found or b""):
+            self.generation = collected[1].decode()
+        elif found not in (None, FORMAT):
             shown = found.strip()[:40].decode(errors="replace")
             if found.startswith(b"evalpin store"):
                 raise UsageError(f"{self.url} is a store, not a remote; push it to a folder of its own")

@@ -1,49 +1,38 @@
-"""Objects at a remote: small ones in packs, large ones under their digest.
+"""Sends, fetches and erases the objects of a remote. `packs.py` says how they are laid out."""
 
-    packs/HASH-COUNT    MAGIC | COUNT entries of digest and size | the small objects, in that order
-    large/DIGEST        an object that a pack lists but does not hold
-
-HASH is that of the magic and the entries. A purge overwrites an object with zeros, so no name or offset changes.
-"""
-
-import re
-import struct
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
-
-from blake3 import blake3
+from typing import TypeVar
 
 from evalpin.cas import Cas
 from evalpin.errors import StoreError
 from evalpin.findings import Progress, no_progress
-from evalpin.records.digest import PREFIX, Digest, digest_of
+from evalpin.records.digest import Digest, digest_of
 from evalpin.sync.incoming import StagingCas, checked
 from evalpin.sync.remote.bucket import PART_BYTES, Bucket, in_parallel
+from evalpin.sync.remote.packs import (
+    MAX_PACKED_BYTES,
+    PACK_NAME,
+    Member,
+    PackedAt,
+    decode_index,
+    encode_index,
+    index_size,
+    large_digest,
+    large_key,
+    pack_key,
+    retired_key,
+)
 from evalpin.sync.transfer import Transfer
 
 T = TypeVar("T")
 
-MAGIC = b"evalpin remote pack 1\n"
-MAX_PACKED_BYTES = 2**20
-PACK_NAME = re.compile(r"[0-9a-f]{64}-[1-9][0-9]{0,5}")
-_ENTRY = struct.Struct(">32sQ")
 _MAX_ENTRIES = 100_000
 _READ_AHEAD = 2**16
 """This much of a pack comes with its index, which for most runs is all of it."""
 _PACKS_PER_BATCH = 64
-
-
-class PackedAt(NamedTuple):
-    pack: str
-    offset: int
-    size: int
-
-    @property
-    def packed(self) -> bool:
-        return self.size <= MAX_PACKED_BYTES
 
 
 class RemoteObjects:
@@ -70,37 +59,66 @@ class RemoteObjects:
         for pack, (start, index) in zip(new, in_parallel(self._read_index, new), strict=True):
             self._note(pack, index, start)
 
+    def learn_unretired(self, packs: Iterable[str]) -> None:
+        """As `learn`, for a sender, who may not rely on a pack that gc is going to delete."""
+        new = sorted(set(packs) - self._starts.keys())
+        retired = in_parallel(lambda pack: self._bucket.has(retired_key(pack_key(pack))), new)
+        self.learn(pack for pack, is_retired in zip(new, retired, strict=True) if not is_retired)
+
+    def forget_retired(self) -> None:
+        """Forgets each pack that gc has retired or deleted since it was learnt, or one of whose large objects."""
+        packs_needing = defaultdict(set)
+        for digest, places in self.places.items():
+            for place in places:
+                for key in (pack_key(place.pack), place.key(digest)):
+                    packs_needing[key].add(place.pack)
+
+        def packs_lost_with(key: str) -> set[str]:
+            # In this order, since gc deletes a key before the marker that says it is retired.
+            stays = not self._bucket.has(retired_key(key)) and self._bucket.has(key)
+            return set() if stays else packs_needing[key]
+
+        lost = set[str]().union(*in_parallel(packs_lost_with, list(packs_needing)))
+        left = {d: [place for place in places if place.pack not in lost] for d, places in self.places.items()}
+        self.places = {digest: places for digest, places in left.items() if places}
+
     def search(self, digests: Collection[Digest]) -> None:
         """Learns of every pack that lists one of these. It takes a request for each pack at the remote."""
-        names = (key.rpartition("/")[2] for key in self._bucket.keys(f"{self._folder}packs"))
-        for packs in batched((n for n in names if PACK_NAME.fullmatch(n) and n not in self._starts), 256):
-            for pack, (start, index) in zip(packs, in_parallel(self._read_index, packs), strict=True):
-                if not index.keys().isdisjoint(digests):
-                    self._note(pack, index, start)
+        seen, moved = set(self._starts), True
+        while moved:  # a pack that gc deleted meanwhile has a successor, which the listing may have missed
+            listed = {key.rpartition("/")[2] for key in self._bucket.keys(f"{self._folder}packs")}
+            new = sorted(filter(PACK_NAME.fullmatch, listed - seen))
+            for packs in batched(new, 256):
+                for pack, (start, index) in zip(packs, in_parallel(self._read_index, packs), strict=True):
+                    if not index.keys().isdisjoint(digests):
+                        self._note(pack, index, start)
+            seen.update(new)
+            moved = not self.damage.keys().isdisjoint(new)
 
     def packs_of(self, digests: Iterable[Digest]) -> list[str]:
         return sorted({self.places[digest][0].pack for digest in digests if digest in self.places})
 
-    def send(self, cas: Cas, digests: Iterable[Digest]) -> None:
-        """Uploads those that no known pack lists. The same objects make the same packs, so it resumes."""
+    def send(self, cas: Cas, digests: Iterable[Digest], generation: str = "") -> None:
+        """Uploads those that no known pack lists. It resumes, since a generation makes the same packs of them."""
         sizes = {digest: cas.size(digest) for digest in digests if digest not in self.places}
         self._done, self._total = 0, sum(sizes.values())
 
         def send_large(digest: Digest) -> None:
-            if not self._bucket.has(key := self._large_key(digest)):
+            if not self._bucket.has(key := self._folder + large_key(digest, generation)):
                 self._bucket.write(key, self._metered(cas.stream(digest)), sizes[digest])
                 self._count(1, sizes[digest])
 
         def send_pack(members: dict[Digest, int]) -> tuple[str, dict[Digest, PackedAt]]:
-            index = MAGIC + b"".join(_ENTRY.pack(_raw(digest), size) for digest, size in members.items())
-            pack = f"{blake3(index).hexdigest()}-{len(members)}"
+            pack, index = encode_index(
+                [Member(d, size, generation) for d, size in members.items()], generation
+            )
             if not self._bucket.has(key := self._pack_key(pack)):
                 small = [cas.read(digest) for digest, size in members.items() if size <= MAX_PACKED_BYTES]
                 data = b"".join([index, *small])
                 if self._bucket.create(key, data):
                     self._count(len(small), len(data) - len(index))
                 self._advance(len(data) - len(index))
-            return pack, _decode_index(pack, index)
+            return pack, decode_index(pack, index) or {}
 
         in_parallel(send_large, [digest for digest, size in sizes.items() if size > MAX_PACKED_BYTES])
         for pack, index in in_parallel(send_pack, list(_into_packs(sizes))):
@@ -119,13 +137,15 @@ class RemoteObjects:
             for group in batched(packs.values(), _PACKS_PER_BATCH):
                 with staging.receiving() as receive:
                     in_parallel(lambda members: self._fetch_packed(members, receive), group)
-            large = [(digest, place.size) for digest, place in places.items() if not place.packed]
+            large = [(digest, place) for digest, place in places.items() if not place.packed]
             in_parallel(lambda item: self._fetch_large(staging, *item), large)
             wanted = [d for d, place in places.items() if d in self.places and self.places[d][0] != place]
 
     def erase(self, digests: Collection[Digest]) -> bool:
         """Removes the bytes of these from all known packs. Returns whether it wrote any."""
-        self._bucket.delete(map(self._large_key, digests))  # also if a killed push left it out of every pack
+        if digests:  # by the listing, since a killed push may have left one out of every pack
+            large = self._bucket.keys(f"{self._folder}large")
+            self._bucket.delete([key for key in large if large_digest(key) in digests])
         packs = defaultdict(list)
         for place in (place for digest in digests for place in self.places.get(digest, ())):
             if place.packed:
@@ -135,7 +155,7 @@ class RemoteObjects:
     def _blank(self, pack: str, places: Iterable[PackedAt]) -> bool:
         before = self._bucket.read(key := self._pack_key(pack)) or b""
         data = bytearray(before)
-        for _, offset, size in places:
+        for _, offset, size, _ in places:
             data[offset : offset + size] = bytes(len(data[offset : offset + size]))
         if data != before:
             self._bucket.write(key, [bytes(data)], len(data))
@@ -150,7 +170,7 @@ class RemoteObjects:
         data = self._starts[first.pack][start:end]
         if len(data) < end - start:
             data = self._bucket.read_range(key, start, end) or b""
-        for digest, (_, offset, size) in members.items():
+        for digest, (_, offset, size, _) in members.items():
             content = data[offset - start : offset - start + size]
             if digest_of(content) == digest:
                 receive([content])
@@ -159,8 +179,8 @@ class RemoteObjects:
                 self._reject(digest, key)
         self._advance(sum(place.size for place in members.values()))
 
-    def _fetch_large(self, staging: StagingCas, digest: Digest, size: int) -> None:
-        key = self._large_key(digest)
+    def _fetch_large(self, staging: StagingCas, digest: Digest, place: PackedAt) -> None:
+        key, size = self._folder + place.key(digest), place.size
         try:
             with staging.receiving() as receive:
                 receive(checked(self._metered(self._bucket.stream(key)), digest, size))
@@ -175,11 +195,10 @@ class RemoteObjects:
             del self.places[digest]
 
     def _read_index(self, pack: str) -> tuple[bytes, dict[Digest, PackedAt]]:
-        index_hash, count = pack.split("-")
-        key, size = self._pack_key(pack), len(MAGIC) + int(count) * _ENTRY.size
-        start = self._bucket.read_range(key, 0, size + _READ_AHEAD)
-        if start is not None and len(start) >= size and blake3(start[:size]).hexdigest() == index_hash:
-            return start, _decode_index(pack, start[:size])
+        key = self._pack_key(pack)
+        start = self._bucket.read_range(key, 0, index_size(pack) + _READ_AHEAD)
+        if start is not None and (index := decode_index(pack, start)) is not None:
+            return start, index
         fault = "is gone" if start is None else "has a damaged index"
         self.damage[pack] = f"{self._bucket.url}/{key} {fault}"
         return b"", {}
@@ -205,10 +224,7 @@ class RemoteObjects:
             self._transfer.bytes += size
 
     def _pack_key(self, pack: str) -> str:
-        return f"{self._folder}packs/{pack}"
-
-    def _large_key(self, digest: Digest) -> str:
-        return f"{self._folder}large/{digest.removeprefix(PREFIX)}"
+        return self._folder + pack_key(pack)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[Sequence[T]]:
@@ -227,15 +243,3 @@ def _into_packs(sizes: dict[Digest, int]) -> Iterator[dict[Digest, int]]:
             members, filled = {}, 0
     if members:
         yield members
-
-
-def _decode_index(pack: str, index: bytes) -> dict[Digest, PackedAt]:
-    places, offset = {}, len(index)
-    for raw, size in _ENTRY.iter_unpack(index[len(MAGIC) :]):
-        place = places[PREFIX + raw.hex()] = PackedAt(pack, offset, size)
-        offset += size if place.packed else 0
-    return places
-
-
-def _raw(digest: Digest) -> bytes:
-    return bytes.fromhex(digest.removeprefix(PREFIX))

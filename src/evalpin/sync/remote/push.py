@@ -1,6 +1,6 @@
 """Sends a remote what it lacks. Nothing goes before what it refers to, so a push can be cut at any point."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from evalpin.engine.exchange import sign_withheld
@@ -17,13 +17,14 @@ from evalpin.sync.checks import dependency_levels, sources_first
 from evalpin.sync.egress import BY_EGRESS, Egress, Outgoing
 from evalpin.sync.remote.bucket import in_parallel
 from evalpin.sync.remote.executions import index_executions
-from evalpin.sync.remote.hints import Hints
+from evalpin.sync.remote.expired_baselines import expired_baselines
 from evalpin.sync.remote.layout import Remote, RunEntry, act_keys, run_key
 from evalpin.sync.remote.name_sending import send_names
+from evalpin.sync.remote.object_sending import ObjectSender, erase_purged
 from evalpin.sync.remote.objects import RemoteObjects, batched
 from evalpin.sync.remote.on_demand import remote_url
 from evalpin.sync.tombstones import Tombstones
-from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, note_withheld
+from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer
 
 
 def push(
@@ -39,6 +40,9 @@ def push(
         pusher.send_runs()
         pusher.send_sign_offs()
     send_names(store, remote, pusher)
+    with store.cas.hold():
+        pusher.objects.confirm()
+        pusher.restore_baselines()
     return pusher.transfer
 
 
@@ -46,12 +50,12 @@ class _Pusher:
     def __init__(self, store: Store, remote: Remote, withhold: bool, progress: Progress) -> None:
         self.store, self.remote, self.withhold = store, remote, withhold
         self.transfer = Transfer(remote.url)
-        self.remote_objects = RemoteObjects(remote.bucket, progress=progress, transfer=self.transfer)
         self.stones = store.ledger.acts(Tombstone)
         self.tombstones = Tombstones(self.stones)
         self.purges = remote.purges()
         self.purged = self.tombstones.purged | self.purges.objects
         self.egress = Egress(store.cas, self.purged, withhold=withhold)
+        self.objects = ObjectSender(store.cas, remote, self.purged, self.transfer, progress)
         self.skipped: set[RunId] = set()
 
     def send_purges(self) -> None:
@@ -61,7 +65,7 @@ class _Pusher:
         if pending := self.tombstones.purged - self.purges.erased:
             remote_objects = RemoteObjects(self.remote.bucket)
             remote_objects.search(pending)
-            self._erase(remote_objects, pending)
+            erase_purged(self.remote, remote_objects, pending)
             for folder in ("packs", "large"):
                 self.remote.bucket.drop_unfinished(folder)
             in_parallel(self.remote.mark_erased, sorted(pending))
@@ -82,17 +86,29 @@ class _Pusher:
     def send_validations(self) -> None:
         new = self._absent_acts(JudgeValidation, "validations")
         records = [event.record for event in new.values()]
-        self._send_objects(
+        self.objects.send(
             [self.egress.of_validation(record) for record in records],
             [digest for record in records for digest in (record.labels, record.gate_input)],
         )
         self._write_acts(new)
+        self.objects.confirm()
 
     def send_sign_offs(self) -> None:
         self._write_acts(self._absent_acts(SignOff, "signoffs"))
 
     def send_tagged(self, target: Digest) -> None:
-        self._send_objects([self.egress.of_tag(target, self._guarded)], [target])
+        self.objects.send([self.egress.of_tag(target, self._guarded)], [target])
+
+    def restore_baselines(self) -> None:
+        """Sends the evidence again of a baseline that gc expired before it was promoted, if this store has it."""
+        if self.transfer.acts:
+            self.objects.catch_up()
+        logs = expired_baselines(self.store, self.remote) if self.remote.generation else []
+        outgoings = {log.run_id: self.egress.of_run(log) for log in logs}
+        self.objects.remote_objects.learn_unretired(self.remote.hinted_packs(outgoings))
+        self.objects.send(list(outgoings.values()))
+        self.objects.write_run_hints(outgoings)
+        self.objects.confirm(outgoings)
 
     def _send_batch(self, logs: Sequence[RunLog], partial: set[RunId]) -> None:
         outgoings: dict[RunId, Outgoing] = {}
@@ -102,19 +118,20 @@ class _Pusher:
                 outgoings[log.run_id] = outgoing
             elif log.run_id not in partial:
                 self.skipped.add(log.run_id)
-        self._send_objects(list(outgoings.values()))
+        self.objects.send(list(outgoings.values()))
 
         def write(log: RunLog) -> bool:
             outgoing = outgoings[log.run_id]
             stones = []
             for reason, digests in outgoing.withheld.items():
                 stones += sign_withheld(self.store, digests, reason)
-            entry = RunEntry(self.remote_objects.packs_of(outgoing.objects), log, stones)
+            entry = RunEntry(self.objects.remote_objects.packs_of(outgoing.objects), log, stones)
             return self.remote.write_run(entry, whole=_is_whole(outgoing))
 
         index_executions(self.remote.bucket, (log for log in logs if log.run_id in outgoings))
         for level in dependency_levels(log for log in logs if log.run_id in outgoings):
             self.transfer.runs += sum(in_parallel(write, level))
+        self.objects.confirm(outgoings)
 
     def _outgoing(self, log: RunLog) -> Outgoing | None:
         """A run's objects, or None if it is unfinished or lacks what a receiver needs to check its decision."""
@@ -133,30 +150,6 @@ class _Pusher:
             self.transfer.notices.append(f"run {log.run_id[:12]} was not sent: pull all of it first")
             return None
         return outgoing
-
-    def _send_objects(self, outgoings: Sequence[Outgoing], named: Iterable[Digest] = ()) -> None:
-        if not outgoings:
-            return
-        cas, remote_objects = self.store.cas, self.remote_objects
-        objects = set().union(*(outgoing.objects for outgoing in outgoings)) - self.purged
-        objects = set(filter(cas.has, objects))
-        anchors = set(named).union(*(outgoing.reach.records for outgoing in outgoings))
-        trees = set().union(*(outgoing.trees for outgoing in outgoings))
-        hints = Hints(self.remote, remote_objects, cas, anchors & objects, trees & objects)
-        # Run by run, so that each finds its objects in few packs.
-        ordered = (digest for outgoing in outgoings for digest in sorted(outgoing.objects & objects))
-        remote_objects.send(cas, ordered)
-        hints.renew()
-        note_withheld(self.transfer, outgoings, objects)
-        # Whoever purged meanwhile may have searched the packs before these were there.
-        if late := self.remote.purges().objects - self.purged:
-            self.purged |= late
-            self._erase(remote_objects, late & remote_objects.places.keys())
-
-    def _erase(self, remote_objects: RemoteObjects, digests: set[Digest]) -> None:
-        """Erases objects until none is left, since another machine may be rewriting the same pack."""
-        while remote_objects.erase(digests | (self.remote.purges().objects & remote_objects.places.keys())):
-            pass
 
     def _absent_acts(self, kind: type[JudgeValidation | SignOff], folder: str) -> dict[str, Event]:
         keys = {key: event for event in self.store.ledger.acts(kind) for key in act_keys(event)}
