@@ -44,7 +44,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Pull:
-    """An operation for a process that has never used obstore, whose threads do not survive a fork."""
+    """An operation for a fresh process, since the threads of a pull do not survive a fork."""
 
     store: Path
     key: str

@@ -39,6 +39,8 @@ def s3_environment(port):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
 
 
@@ -64,8 +66,9 @@ def running(argv, log, **options):
 @contextmanager
 def s3_server(folder):
     """SeaweedFS with one bucket. Gives its port."""
-    from obstore.exceptions import BaseError
-    from obstore.store import S3Store
+    import botocore.session
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
 
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
@@ -82,20 +85,20 @@ def s3_server(folder):
         *("-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=100MiB"),
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
-    store = S3Store(
-        BUCKET,
-        endpoint=f"http://127.0.0.1:{ports['s3.port']}",
-        access_key_id=KEY,
-        secret_access_key=SECRET,
-        client_options={"allow_http": True},
-        retry_config={"max_retries": 0},
+    client = botocore.session.get_session().create_client(
+        "s3",
+        region_name="us-east-1",
+        endpoint_url=f"http://127.0.0.1:{ports['s3.port']}",
+        aws_access_key_id=KEY,
+        aws_secret_access_key=SECRET,
+        config=Config(retries={"total_max_attempts": 1}, defaults_mode="legacy", proxies={}),
     )
 
     def ready():
         """The first write of an administrator makes the bucket. One of this size waits for a volume too."""
         assert process.poll() is None, (folder / "log").read_text()
-        with suppress(BaseError, OSError):
-            return store.put("ready", bytes(2**16))
+        with suppress(BotoCoreError, ClientError):
+            return client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(2**16))
 
     with running(
         argv, folder / "log", cwd=folder, env={"HOME": str(folder), "TMPDIR": str(folder)}

@@ -148,14 +148,15 @@ def test_a_corrupt_or_purged_object_is_not_fetched(alice, machine, url, folder, 
         machine(url).api.replay("main")
 
 
-def test_without_the_extra_a_run_works_and_a_push_says_what_to_install(alice, url):
+def test_without_the_extra_a_folder_works_and_s3_says_what_to_install(alice, url):
     alice.execute()
     script = f"""
-import sys; sys.modules["obstore"] = None
+import sys; sys.modules["botocore"] = None
 import evalpin
 assert evalpin.run(evalpin.open_store()).allowed
 print([name for name in sys.modules if name.startswith("evalpin.sync.")])
-evalpin.push(evalpin.open_store(), {url!r})
+assert evalpin.push(evalpin.open_store(), {url!r}).runs == 2
+evalpin.push(evalpin.open_store(), "s3://bucket/prefix")
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=alice.path, capture_output=True, text=True)
     assert (

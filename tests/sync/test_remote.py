@@ -9,7 +9,7 @@ import pytest
 
 import evalpin
 from evalpin.records.digest import digest_of
-from evalpin.sync.remote.bucket import Bucket
+from evalpin.sync.remote.bucket.folder import Folder
 from evalpin.sync.remote.name_entries import NameEntries, name_folder
 from store_support import contents, files_holding, flip, flip_in
 from sync_support import PRIVATE, dishonest_gate
@@ -206,7 +206,7 @@ def test_a_push_that_fails_at_any_write_leaves_a_sound_remote_and_resumes(
     alice, machine, tmp_path, monkeypatch
 ):
     alice.api.promote(alice.judged()[0].run_id, "main")
-    whole, sync = alice.api.push((tmp_path / "whole").as_uri()), Bucket._sync
+    whole, sync = alice.api.push((tmp_path / "whole").as_uri()), Folder._sync
     for point in itertools.count():
         url, writes = (tmp_path / f"remote-{point}").as_uri(), itertools.count()
 
@@ -215,7 +215,7 @@ def test_a_push_that_fails_at_any_write_leaves_a_sound_remote_and_resumes(
                 raise KeyboardInterrupt
             sync(bucket, key)
 
-        monkeypatch.setattr(Bucket, "_sync", stop)
+        monkeypatch.setattr(Folder, "_sync", stop)
         try:
             alice.api.push(url)
             break

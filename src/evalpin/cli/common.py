@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import click
 
 import evalpin
+from evalpin import waits
+from evalpin.cli.wait_line import WaitLine
 from evalpin.errors import NotFoundError
 from evalpin.report.text import block
 
@@ -68,6 +70,11 @@ def command(name: str, example: str) -> Callable[[Callable[..., Reply]], click.C
     def decorate(function: Callable[..., Reply]) -> click.Command:
         @functools.wraps(function)
         def callback(store: Path | None, as_json: bool, verbose: bool, **parameters: Any) -> int:
+            with waits.scope() as scope:
+                scope.show = WaitLine(_log_wait if verbose else None)
+                return answer(store, as_json, verbose, parameters)
+
+        def answer(store: Path | None, as_json: bool, verbose: bool, parameters: dict[str, Any]) -> int:
             notify = functools.cache(print_notice)
             reply = function(CommonOptions(store, as_json, verbose, notify), **parameters)
             for notice in reply.notices:
@@ -97,6 +104,10 @@ def command(name: str, example: str) -> Callable[[Callable[..., Reply]], click.C
 
 def print_notice(notice: str) -> None:
     click.echo(click.style("note: ", "yellow") + block(notice), err=True)
+
+
+def _log_wait(awaited: str) -> None:
+    logger().info("waiting", awaited=awaited)
 
 
 def print_json(document: Any) -> None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import click
 
+from evalpin import waits
 from evalpin.cli.common import CommonOptions, logger
 from evalpin.engine.execute.attempt import Task
 from evalpin.engine.execute.schedule import Observer
@@ -26,11 +27,16 @@ def watching(common: CommonOptions, first_step: str = "pinning") -> Iterator[Obs
     status = _Status(sys.stderr.isatty(), first_step)
     ticker = threading.Thread(target=status.tick, daemon=True)
     ticker.start()
-    try:
-        yield status
-    finally:
-        status.stopped.set()
-        ticker.join()
+    with waits.scope() as scope:
+        show = scope.show
+        if status.terminal:  # There is only one line to draw on.
+            scope.show = status.waiting_for
+        try:
+            yield status
+        finally:
+            scope.show = show
+            status.stopped.set()
+            ticker.join()
 
 
 class _VerboseLog(Observer):
@@ -51,6 +57,7 @@ class _Status(Observer):
         self.stopped = threading.Event()
         self.began = time.monotonic()
         self.doing, self.last_line = first_step, ""
+        self.awaited = ""
         self.planned = self.ended = 0
         self.step = ""
         """The wave or round that began last, in a run that has some."""
@@ -72,11 +79,17 @@ class _Status(Observer):
     def output(self, task: Task, line: str) -> None:
         self.last_line = line.strip() or self.last_line
 
+    def waiting_for(self, awaited: str) -> None:
+        self.awaited = awaited
+
     def tick(self) -> None:
         drawn = False
         while not self.stopped.wait(0.2 if self.terminal else 15):
             share = self.step or (f" {self.ended}/{self.planned}" if self.planned > 1 else "")
-            text = f"[{time.monotonic() - self.began:.0f} s] {self.doing}{share}  {click.unstyle(self.last_line)}"
+            state = f"{self.doing}{share}  {click.unstyle(self.last_line)}"
+            if awaited := self.awaited:
+                state = f"waiting for {awaited}"
+            text = f"[{time.monotonic() - self.began:.0f} s] {state}"
             text = one_line(text, shutil.get_terminal_size().columns - 1 if self.terminal else 200)
             sys.stderr.write(f"\r\x1b[K{text}" if self.terminal else f"{text}\n")
             sys.stderr.flush()

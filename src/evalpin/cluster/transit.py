@@ -68,5 +68,9 @@ class Transit:
         staging.settle()
         return True
 
+    def probe(self) -> None:
+        """Makes one small request, to learn whether the remote answers."""
+        self._remote.bucket.has("format")
+
     def remove(self) -> None:
         self._remote.bucket.delete_folder(self._folder)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import distributed
 
+from evalpin import waits
 from evalpin.cluster.budget import ClusterBudget
 from evalpin.cluster.transit import Route, Transit
 from evalpin.engine.execute.attempt import AttemptResult, Task, perform
@@ -40,6 +41,10 @@ def lost(task: Task) -> AttemptResult:
     return AttemptResult.broken(task, "runner_error", "its worker was lost", lost=True)
 
 
+def cancelled(task: Task) -> AttemptResult:
+    return AttemptResult.broken(task, "cancelled", "the run was interrupted")
+
+
 def carry_out(request: WorkerRequest) -> WorkerReply:
     """Runs one attempt, at most once: if Dask hands over a dead worker's task, it is reported as lost."""
     worker, task = distributed.get_worker(), request.task
@@ -49,7 +54,7 @@ def carry_out(request: WorkerRequest) -> WorkerReply:
         return WorkerReply(lost(task))
     claim.set()
     if stop.is_set():
-        return WorkerReply(AttemptResult.broken(task, "cancelled", "the run was interrupted"))
+        return WorkerReply(cancelled(task))
     if request.version != VERSION:
         message = f"the worker {worker.name} has Evalpin {VERSION}, and the engine {request.version}"
         return WorkerReply(AttemptResult.broken(task, "unsupported", message))
@@ -66,8 +71,11 @@ def carry_out(request: WorkerRequest) -> WorkerReply:
             )
         transit = Transit(request.route.url, request.session)
         with _own_store(worker, request.session) as store:
-            with _one_fetch:
-                transit.receive_inputs(store, request.route, task)
+            try:
+                with _one_fetch, waits.ended_by(cancel):
+                    transit.receive_inputs(store, request.route, task)
+            except waits.Abandoned:
+                return WorkerReply(cancelled(task))
             evidence = perform(store, task, cancel=cancel, budget=lambda: budget)
             route = transit.send(store, [artifact.object for artifact in evidence.artifacts])
         return WorkerReply(evidence, route)

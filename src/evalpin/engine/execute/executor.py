@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Protocol
@@ -47,7 +48,8 @@ class LocalExecutor:
         self._budgets: dict[RunId, Budget] = {}
 
     def start(self, task: Task) -> None:
-        threading.Thread(target=self._work, args=[task]).start()
+        # With the caller's context, the task's waits for a remote learn of an interrupt.
+        threading.Thread(target=copy_context().run, args=[self._work, task]).start()
 
     def next(self) -> AttemptResult:
         if isinstance(ended := self._ended.get(), BaseException):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
+from evalpin import waits
 from evalpin.engine.execute.attempt import AttemptResult, Task
 from evalpin.engine.execute.executor import Executor
 from evalpin.engine.execute.merge import merge_attempts
@@ -67,7 +68,7 @@ def run_to_completion(
     observer: Observer | None = None,
 ) -> None:
     """Executes, decides and records the runs. Ctrl-C completes them as `cancelled`, with their logs."""
-    with store.cas.lease(), ExitStack() as stack:
+    with waits.scope(), store.cas.lease(), ExitStack() as stack:
         stack.callback(tidy, store)
         runs = {
             prepared.run_id: _Progress(store, prepared, stack, observer or Observer())
@@ -109,6 +110,7 @@ def _cancelling_on_interrupt(cancel: Callable[[], None]) -> Iterator[threading.E
     """The first Ctrl-C calls `cancel` and sets the event. Only a second one raises `KeyboardInterrupt`.
 
     An exception can strike between any two steps, and so lose an attempt that has ended or repeat an event.
+    So the first one raises only where a remote or a cluster keeps the run waiting.
     """
     stopped = threading.Event()
     on_main_thread = threading.current_thread() is threading.main_thread()
@@ -122,15 +124,17 @@ def _cancelling_on_interrupt(cancel: Callable[[], None]) -> Iterator[threading.E
         if stopped.is_set():
             raise KeyboardInterrupt
         stopped.set()
+        scope.interrupted = True
         cancel()
 
-    try:
-        for number in raising:
-            signal.signal(number, stop)
-        yield stopped
-    finally:
-        for number in raising:
-            signal.signal(number, signal.default_int_handler)
+    with waits.scope() as scope:
+        try:
+            for number in raising:
+                signal.signal(number, stop)
+            yield stopped
+        finally:
+            for number in raising:
+                signal.signal(number, signal.default_int_handler)
 
 
 class _Progress:

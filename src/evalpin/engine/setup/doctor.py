@@ -31,7 +31,7 @@ _PACKAGES = {
     "lm-eval": "lm-eval",
 }
 """The distribution that each runner needs in the project's interpreter."""
-_EXTRAS = {"s3": ("obstore", "push and pull"), "cluster": ("distributed", "--executor dask")}
+_EXTRAS = {"s3": ("botocore", "a remote on S3"), "cluster": ("distributed", "--executor dask")}
 _NO_SANDBOX = "they run only in the sandbox; mend that first"
 
 
