@@ -116,6 +116,8 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.upstream, self.requests = upstream, []
+        self.sizes = []
+        """Of each answer's body."""
         self.intercept = lambda method, path: None
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -150,6 +152,7 @@ class _Relay(BaseHTTPRequestHandler):
             ]
             headers = [*kept, ("Content-Length", length)]
             connection.close()
+        self.server.sizes.append(len(content))
         self.send_response_only(status)
         for header in headers:
             self.send_header(*header)
