@@ -69,6 +69,7 @@ nav:
       - services.md
   - Audit:
       - audit.md
+      - traces.md
       - bundles.md
       - retention.md
       - threat-model.md

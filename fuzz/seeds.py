@@ -1,5 +1,6 @@
 """Real inputs to start from: the frameworks' result files, and what a release of Evalpin stored."""
 
+import gzip
 import json
 import shutil
 import struct
@@ -11,7 +12,9 @@ from pathlib import Path
 import forgery
 
 import evalpin
+from evalpin.encoding import encode_lines
 from evalpin.sandbox.gateway.tape import Exchange, Request, Response, header_line
+from evalpin.sandbox.traces.export import Export, spans_in
 
 TESTS = Path(__file__).parent.parent / "tests"
 
@@ -95,6 +98,37 @@ def event_frame(payload):
     prelude = struct.pack("!II", 16 + len(headers) + len(payload), len(headers))
     frame = prelude + struct.pack("!I", zlib.crc32(prelude)) + headers + payload
     return frame + struct.pack("!I", zlib.crc32(frame))
+
+
+SPAN_SECRET = "sk-test-4f9a1c7e2b8d6035"
+"""The sample exports hold it."""
+
+
+def exports(name):
+    data = (TESTS / "traces/samples" / name).read_bytes()
+    return [data, gzip.compress(data, mtime=0)]
+
+
+def stored_traces():
+    exported = spans_in(Export(exports("export.pb")[0]))
+    ids = {key: exported[0][key] for key in ("trace_id", "span_id")}
+    ties = [{**ids, "case_id": "a", "replicate": 0}, {"session_id": "chat", "case_id": "b", "variant": ""}]
+    frameworks = [
+        {
+            "uuid": "t",
+            "retrieverSpans": [{"uuid": "s", "startTime": "2026-01-01T00:00:00Z", "retrievalContext": ["d"]}],
+        },
+        {
+            "traceId": "t",
+            "spans": [{"spanId": "s", "startTime": 1.5, "statusCode": 2, "attributes": {"tool.name": "t"}}],
+        },
+        {
+            "case_id": "a",
+            "variant": "",
+            "spans": [{"id": "s", "type": "tool", "end": "2026-01-01T00:00:00+01:00"}],
+        },
+    ]
+    return [encode_lines([*exported, *ties]), encode_lines(frameworks)]
 
 
 def event_streams():

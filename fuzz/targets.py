@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import forgery
+import msgspec
 import seeds
 import zstandard
 from blake3 import blake3
@@ -24,6 +25,7 @@ from evalpin.cas import Cas
 from evalpin.cas.audit import audit_objects
 from evalpin.encoding import encode_lines
 from evalpin.engine import plugins
+from evalpin.engine.read.spans.formats import read_spans
 from evalpin.errors import EvalpinError
 from evalpin.findings import no_progress
 from evalpin.ledger import Ledger
@@ -41,6 +43,9 @@ from evalpin.sandbox.gateway.matching.ignore import Matcher
 from evalpin.sandbox.gateway.matching.misses import explain_misses
 from evalpin.sandbox.gateway.playback import Playback
 from evalpin.sandbox.gateway.tape import Exchange, Request, Response, exchanges
+from evalpin.sandbox.redact.stream import Spellings
+from evalpin.sandbox.traces.export import Export
+from evalpin.sandbox.traces.span_log import SpanLog
 from evalpin.sync.bundle import attestation
 from evalpin.sync.incoming import StagingCas
 from evalpin.sync.remote import objects as shelf
@@ -202,6 +207,26 @@ def event_stream(data, folder):
         assert row["requests"] == 1 and (row["input_tokens"] or 0) >= 0
 
 
+def otlp(data, folder, is_json):
+    """An export goes the whole way: into the evidence, and back out as spans. Only its refusal may stop it."""
+    log = SpanLog(
+        put(folder / "traces", b""), put(folder / "notes", data), Spellings({"KEY": seeds.SPAN_SECRET})
+    )
+    if refusal := log.add(Export(data, is_json, "gzip" if data.startswith(b"\x1f") else "identity")):
+        raise EvalpinError(refusal)
+    stored = log.file.read_bytes()
+    assert seeds.SPAN_SECRET.encode() not in stored
+    try:
+        assert len(read_spans(stored)) <= log.spans
+    except EvalpinError as error:
+        raise AssertionError("stored spans were refused") from error
+
+
+def traces(data, folder):
+    """The stored artifact, which may have come from a bundle."""
+    msgspec.json.encode(read_spans(data))
+
+
 def image_document(data, folder):
     each(lambda: decode(data, ImageConfiguration))
     manifest = decode(data, ImageManifest)
@@ -288,6 +313,9 @@ TARGETS = {
     "tape": Target(tape, seeds.Release.tapes),
     "partial-tape": Target(partial_tape, partial_tape_seeds),
     "event-stream": Target(event_stream, lambda _: seeds.event_streams()),
+    "otlp-protobuf": Target(partial(otlp, is_json=False), lambda _: seeds.exports("export.pb")),
+    "otlp-json": Target(partial(otlp, is_json=True), lambda _: seeds.exports("export.json")),
+    "traces": Target(traces, lambda _: seeds.stored_traces()),
     "image-document": Target(image_document, image_document_seeds),
     "image-layer": Target(image_layer, image_layer_seeds),
     "scores-jsonl": Target(partial(result, "scores", "s.jsonl"), lambda _: [seeds.SCORES_JSONL.encode()]),

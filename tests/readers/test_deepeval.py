@@ -105,7 +105,10 @@ def test_a_components_metric_targets_its_span_and_the_trace_is_kept(read):
         ("passed", False, None),
         ("draft/n", False, "s"),
     ]
-    assert results.extracts["traces"] == [trace]
+    assert results.extracts["traces"] == [
+        trace,
+        {"case_id": results.rows[0].case_id, "variant": "", "trace_id": "t"},
+    ]
 
 
 def test_a_conversation_is_a_case(read):

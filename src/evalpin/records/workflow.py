@@ -207,6 +207,14 @@ class EnvironmentVersion(Record):
     tape: TapeSettings = Field(default_factory=TapeSettings)
     limits_per_run: bool = False
     """Whether all attempts of a run share `max_requests` and `max_cost_usd`, as in a workflow of version 2."""
+    traces: Literal["off", "auto", "on"] = "off"
+    """Whether spans are collected. `auto` does so if the runner shows a sign of exporting any."""
+
+    @property
+    def names_span_endpoint(self) -> bool:
+        """Whether the workflow says itself where spans go."""
+        names = {*self.env, *(secret.name for secret in self.secrets)}
+        return not names.isdisjoint(("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
 
     @property
     def service_commands(self) -> list[tuple[str, ...]]:

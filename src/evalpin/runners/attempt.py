@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from evalpin.sandbox.gateway.billing.budget import Share
     from evalpin.sandbox.gateway.billing.cases import CaseUsage
     from evalpin.sandbox.gateway.session import Gateway
+    from evalpin.sandbox.traces.collector import SpanCollector
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,7 @@ class Attempt:
         valid_rows = list(results.rows)
         results = self.runner.check(self.job, exit, results)
         results = revalidated(results, valid_rows, f"the {self.job.runner.name} runner")
-        self.evidence.add_extracts(results.extracts)
+        self.evidence.add_results(results)
         self.output.notices += results.notices
         if results.incomplete:
             raise AttemptError("missing_evidence", results.incomplete)
@@ -253,6 +254,7 @@ class Attempt:
         )
         given, keep = self.options, self.options.keep_in
         with ExitStack() as stack:
+            spans = self._collect_spans(isolation, stack) if self.job.collects_spans else None
             if isinstance(self.job.environment.network, AllowList):
                 from evalpin.runners.keeper import TAPE
                 from evalpin.sandbox.gateway.session import Gateway
@@ -271,7 +273,9 @@ class Attempt:
                     share=given.share,
                 )
                 stack.callback(self._keep_traffic, self.gateway)
-                command = stack.enter_context(self.gateway.serving(command))
+                command = stack.enter_context(self.gateway.serving(command, spans))
+            if spans:
+                command = spans.given_to(command)
             if keep:
                 stack.enter_context(self._keeping(keep))
             processes = Processes(
@@ -279,6 +283,22 @@ class Attempt:
             )
             stack.callback(lambda: self.output.notices.extend(processes.notices))
             return processes.run(isolation, command)
+
+    def _collect_spans(self, isolation: Isolation, stack: ExitStack) -> "SpanCollector":
+        from evalpin.runners.keeper import TRACES
+        from evalpin.sandbox.traces.collector import SpanCollector
+
+        file = (self.options.keep_in or self.folders.private) / TRACES
+        collector = SpanCollector(self.job, isolation, file, self.spellings)
+
+        def keep() -> None:
+            self.output.notices += collector.notices()
+            if collector.log.spans:
+                self.evidence.add(EvidenceFile(TRACES, file, JSON_LINES, redactions=collector.log.redactions))
+
+        stack.callback(keep)
+        stack.enter_context(collector.serving())
+        return collector
 
     def _keeping(self, folder: Path) -> AbstractContextManager[None]:
         from evalpin.runners.keeper import Keeper

@@ -1,18 +1,20 @@
 """Gathers the files of one attempt under their artifact names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalpin.encoding import encode_lines
 from evalpin.phrases import some
+from evalpin.records.scores import ScoreRow
 from evalpin.records.workflow import Limits
-from evalpin.runners.protocol import Native
+from evalpin.runners.protocol import Native, Results
 from evalpin.sandbox.logs import OutputLog
 from evalpin.sandbox.output import Output, take_output
 from evalpin.sandbox.redact.stream import Redactor, Spellings
 
 JSON_LINES = "application/jsonl"
+_TRACES = "traces"
 
 # Not `mimetypes`, whose answers differ from host to host.
 _MEDIA_TYPES = {
@@ -47,6 +49,17 @@ def media_type(file: Path) -> str:
     return _MEDIA_TYPES.get(file.suffix.lower(), "application/octet-stream")
 
 
+def _scored(rows: Iterable[ScoreRow]) -> Iterator[dict[str, Any]]:
+    """A line for each span, trace or session that a case's row names as its target."""
+    targets = (
+        (f"{row.target_type}_id", row.target_id, row.case_id, row.variant, row.replicate)
+        for row in rows
+        if row.target_type in ("span", "trace", "session")
+    )
+    for key, target, case_id, variant, replicate in dict.fromkeys(targets):
+        yield {key: target, "case_id": case_id, "variant": variant, "replicate": replicate}
+
+
 class Collector:
     """Collects an attempt's files. Each is listed only once it is redacted, so no ending can leak a secret."""
 
@@ -76,6 +89,18 @@ class Collector:
         for name, lines in extracts.items():
             if lines and name not in self._own:
                 self.write(name, encode_lines(lines), JSON_LINES)
+
+    def add_results(self, results: Results) -> None:
+        """Keeps a reader's extracts. Collected spans get its traces after them, and the cases that scored them."""
+        self.add_extracts({name: lines for name, lines in results.extracts.items() if name != _TRACES})
+        lines = results.extracts.get(_TRACES, [])
+        if not (collected := self._own.get(_TRACES)):
+            self.add_extracts({_TRACES: lines})
+            return
+        redactor = Redactor(self._spellings)
+        with collected.file.open("ab") as file:
+            file.write(redactor.finish(encode_lines([*lines, *_scored(results.rows)])))
+        self.add(collected._replace(redactions=collected.redactions + redactor.count))
 
     def take(self, out: Path, limits: Limits) -> Path:
         """Moves the runner's output out of `out` and redacts it. Returns the folder where it is safe to read."""

@@ -15,6 +15,7 @@ from evalpin.sandbox.redact.stream import Redactor, Spellings
 
 TAPE = "tape"
 CASES = "cases"
+TRACES = "traces"
 FACTS = "facts.json"
 """The names of the kept files. None of them ever holds a secret."""
 
@@ -23,7 +24,7 @@ SYNC_EVERY_S = 0.5
 
 
 class Keeper:
-    """Fills one folder. The gateway writes the tape into it by itself, and the keeper syncs that too."""
+    """Fills one folder. The tape and the spans are written into it by others, and the keeper syncs those too."""
 
     def __init__(
         self,
@@ -86,7 +87,7 @@ class Keeper:
         return b""
 
     def _sync(self) -> None:
-        files = {name: self._folder / name for name in (TAPE, CASES)}
+        files = {name: self._folder / name for name in (TAPE, CASES, TRACES)}
         sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
         if grown := [name for name, size in sizes.items() if size != self._synced.get(name)]:
             for name in grown:

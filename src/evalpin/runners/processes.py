@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 Watched = tuple[tuple[OutputLog, OutputLog], Ending]
 """A command's standard output and error, and how it ended."""
 
+SERVICE_EXPORT_S = 0.5
+"""How long services have to export their last spans. Most programs do not flush them when they are told to stop."""
+
 
 class Processes:
     def __init__(
@@ -75,6 +78,8 @@ class Processes:
                 if ending.stopped:
                     raise ending.stopped
                 group.check_at_end()
+                if self._job.collects_spans:
+                    time.sleep(SERVICE_EXPORT_S)
                 return logs, ending
         except AttemptError as error:
             if not watched:

@@ -26,7 +26,7 @@ class Folders(NamedTuple):
 
 
 class Network(Protocol):
-    """The gateway, as a sandbox with a network of its own needs it."""
+    """The gateway or the collector of spans, as a sandbox with a network of its own needs it."""
 
     hosts: Mapping[str, str]
     """Names that must resolve inside, with their addresses."""

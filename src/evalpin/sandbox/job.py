@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,11 @@ SELECTION = "evalpin-selection.json"
 """The file in the scratch folder that holds a job's `selection`. `$EVALPIN_SELECTION` is its path."""
 LISTING = "evalpin-listing.jsonl"
 """The file in `$EVALPIN_OUT` in which a framework lists its cases. `$EVALPIN_LISTING` is its path."""
+_SPAN_EXPORTERS = (
+    "opentelemetry-exporter-otlp",
+    "@opentelemetry/exporter-trace-otlp",
+    "@opentelemetry/sdk-node",
+)
 
 
 class AttemptError(EvalpinError):
@@ -97,6 +103,18 @@ class Job:
     def is_partial(self) -> bool:
         """Whether the job runs only some of the suite's cases, and so perhaps none."""
         return self.shards > 1 or self.selection is not None
+
+    @property
+    def collects_spans(self) -> bool:
+        """Whether the runner gets a collector. Under `auto`, one that has no exporter pays nothing for it."""
+        environment = self.environment
+        if environment.traces != "auto" or self.listing:
+            return environment.traces == "on" and not self.listing
+        packages = chain(self.toolchain.packages, *self.toolchain.node_packages.values())
+        variables = chain(environment.env, *(service.env for service in environment.services))
+        has_exporter = any(name.startswith(_SPAN_EXPORTERS) for name in packages)
+        is_set_up = any(name.startswith("OTEL_") for name in variables)
+        return (has_exporter or is_set_up) and not environment.names_span_endpoint
 
     @property
     def workdir(self) -> Path:

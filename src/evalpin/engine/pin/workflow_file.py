@@ -97,6 +97,7 @@ class EnvironmentKeys(Model):
     services: dict[str, ServiceKeys] = Field(default={})
     clock: Instant | None = None
     gpu: bool = False
+    traces: Literal["auto", "on", "off", True, False] | None = None
     tape: TapeSettings = Field(default_factory=TapeSettings)
     secrets: tuple[VariableName | Secret, ...] = ()
     limits: Limits = Field(default_factory=Limits)
@@ -225,10 +226,19 @@ def environment_of(
         services=tuple(services_of(document, keys.services, allowed, [*declared, *secrets], pin)),
         clock=keys.clock,
         gpu=keys.gpu,
+        traces=_traces(keys, file.version),
         tape=_tape(document, keys.tape, allowed) if keys.tape.ignore else keys.tape,
         retries=file.retries,
         pricing=tuple(prices[model] for model in sorted(prices)),
     )
+
+
+def _traces(keys: EnvironmentKeys, version: int) -> Literal["off", "auto", "on"]:
+    if keys.traces is None:
+        return "auto" if version > 1 else "off"
+    if isinstance(keys.traces, bool):
+        return "on" if keys.traces else "off"
+    return keys.traces
 
 
 def _tape(document: Document, tape: TapeSettings, allowed: Sequence[str]) -> TapeSettings:

@@ -76,12 +76,13 @@ class PytestRunner(Runner):
                 "unsupported", f"pytest {installed} is too old; {OLDEST_PYTEST}.0 is the oldest"
             )
         command = [python, "-m", "pytest"]
-        if not isinstance(job.environment.network, AllowList):
+        if not isinstance(job.environment.network, AllowList) and not job.collects_spans:
             return pytest_session.launch(job, places, command, job.runner.args)
         launch = pytest_session.launch(job, places, command, ["-p", _CALLS_PLUGIN, *job.runner.args])
         plugin = {
             f"plugin/{_CALLS_PLUGIN}.py": shims.source("pytest_calls.py"),
             "plugin/evalpin_tagging.py": shims.source("tagging.py", "evalpin.sandbox.gateway.billing"),
+            "plugin/evalpin_span_notes.py": shims.source("span_notes.py", "evalpin.sandbox.traces"),
         }
         return replace(launch, files={**launch.files, **plugin})
 

@@ -64,9 +64,15 @@ def read(files: Sequence[Path]) -> Results:
     usage = UsageTotals()
     with expecting(", ".join(name for name, _ in runs), _WHAT):
         cases = [case for _, run in runs for case in _cases(run)]
-        trials = [_trial(*named, usage) for named in _named([run for _, run in runs])]
+        named = list(_named([run for _, run in runs]))
+        trials = [_trial(*each, usage) for each in named]
         gaps = [f"{name}: {gap}" for name, run in runs for gap in _gaps(run)]
         traces = [case["trace"] for case in cases if case.get("trace")]
+        traces += [
+            {"case_id": case_id, "variant": variant, "trace_id": case["trace"].get("uuid")}
+            for case_id, variant, case in named
+            if case.get("trace")
+        ]
     if reports:
         tests, gap = _tests_without_a_case(reports, sum(case.get("success") is False for case in cases))
         trials += tests

@@ -5,7 +5,7 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -112,19 +112,7 @@ class Routes:
         wanted = {self._proxy: None} | {
             direct: self._destinations[direct] for direct in self._direct.values()
         }
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("listen_in.py")), str(pid)]
-            argv = [*program, *(str(part) for address in wanted for part in address)]
-            with subprocess.Popen(argv, stdin=theirs.fileno(), stderr=subprocess.PIPE, text=True) as helper:
-                theirs.close()
-                descriptors = [fd for _ in wanted for fd in socket.recv_fds(ours, 1, 1)[1]]
-                complaint = helper.communicate()[1].strip().rpartition("\n")[2]
-        sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
-        if len(sockets) < len(wanted):
-            for listener in sockets:
-                listener.close()
-            raise AttemptError("unsupported", f"the gateway cannot listen inside the sandbox: {complaint}")
+        sockets = listeners_in(pid, list(wanted), "the gateway")
         return list(zip(sockets, wanted.values(), strict=True))
 
     def _listen(self, destination: Address | None) -> Address:
@@ -137,6 +125,24 @@ class Routes:
             return Address(str(listed.ip), listed.port)
         own = str(ipaddress.ip_address("127.0.2.1") + self.listed.index(listed))
         return Address(own if listed.ip else self.hosts.setdefault(listed.host, own), listed.port)
+
+
+def listeners_in(pid: int, wanted: Sequence[Address], owner: str) -> list[socket.socket]:
+    """Sockets that listen in the network of another process. `owner` names them in the error."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("listen_in.py")), str(pid)]
+        argv = [*program, *(str(part) for address in wanted for part in address)]
+        with subprocess.Popen(argv, stdin=theirs.fileno(), stderr=subprocess.PIPE, text=True) as helper:
+            theirs.close()
+            descriptors = [fd for _ in wanted for fd in socket.recv_fds(ours, 1, 1)[1]]
+            complaint = helper.communicate()[1].strip().rpartition("\n")[2]
+    sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
+    if len(sockets) < len(wanted):
+        for listener in sockets:
+            listener.close()
+        raise AttemptError("unsupported", f"{owner} cannot listen inside the sandbox: {complaint}")
+    return sockets
 
 
 def _listed(entry: str) -> Address:

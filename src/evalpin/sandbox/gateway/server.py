@@ -4,10 +4,10 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -22,10 +22,28 @@ _TLS_HANDSHAKE = b"\x16"
 _ACCEPT_RETRY_S = 0.1
 
 
+class LocalServer(Protocol):
+    """A server of Evalpin's own beside the gateway. What clients send it through the proxy is no call."""
+
+    def listens_at(self, address: Address) -> bool: ...
+
+    async def answer(self, request: web.BaseRequest) -> web.Response: ...
+
+    def adopt(self, tunnel: socket.socket) -> None: ...
+
+
 class Server:
     """The gateway's HTTP server. All its methods run in the gateway's event loop."""
 
-    def __init__(self, routes: Routes, relay: Relay, tracker: CallTracker, tls: ssl.SSLContext) -> None:
+    def __init__(
+        self,
+        routes: Routes,
+        relay: Relay,
+        tracker: CallTracker,
+        tls: ssl.SSLContext,
+        local: LocalServer | None = None,
+    ) -> None:
+        self._local = local
         self._routes = routes
         self._relay = relay
         self._tracker = tracker
@@ -128,6 +146,8 @@ class Server:
         if asked is None:
             return refusal(400, "this is a proxy, and the request names no destination")
         destination = self._routes.destination(asked)
+        if destination is None and self._local and self._local.listens_at(asked):
+            return _open_tunnel(client, self._local.adopt) if tunnel else await self._local.answer(client)
         if destination is None:
             self._tracker.tape.refuse(str(asked))
             answer = refusal(403, f"{asked} is not on the allow-list (environment.network.allow)")
@@ -135,14 +155,18 @@ class Server:
             return answer
         if not tunnel:
             return await self._relay.answer(client, client.url.scheme, destination)
-        if client.transport:
-            # aiohttp lets go of the connection, which then begins anew as if it had come to a direct address.
-            connection = client.transport.get_extra_info("socket").dup()
-            client.transport.abort()
-            with suppress(OSError):
-                connection.send(b"HTTP/1.1 200 OK\r\n\r\n")
-            self._spawn(self._attach(connection, destination))
-        return web.Response()
+        return _open_tunnel(client, lambda connection: self._spawn(self._attach(connection, destination)))
+
+
+def _open_tunnel(client: web.BaseRequest, take: Callable[[socket.socket], None]) -> web.Response:
+    """aiohttp lets go of the connection, which then begins anew as if it had come to a direct address."""
+    if client.transport:
+        connection = client.transport.get_extra_info("socket").dup()
+        client.transport.abort()
+        with suppress(OSError):
+            connection.send(b"HTTP/1.1 200 OK\r\n\r\n")
+        take(connection)
+    return web.Response()
 
 
 async def _readable(connection: socket.socket) -> None:

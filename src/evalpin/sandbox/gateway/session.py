@@ -1,12 +1,9 @@
 """One attempt's gateway, in a thread of its own."""
 
-import asyncio
-import threading
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 from evalpin.records.workflow import AllowList
 from evalpin.sandbox.gateway.authority import issue
@@ -21,15 +18,14 @@ from evalpin.sandbox.gateway.recorder import TapeWriter
 from evalpin.sandbox.gateway.relay import Relay
 from evalpin.sandbox.gateway.routes import Routes
 from evalpin.sandbox.gateway.salvage import unused
-from evalpin.sandbox.gateway.server import Server
+from evalpin.sandbox.gateway.server import LocalServer, Server
 from evalpin.sandbox.gateway.upstream import Upstream
 from evalpin.sandbox.isolation import Command, Isolation
 from evalpin.sandbox.job import Job
+from evalpin.sandbox.loop import LoopInThread
 from evalpin.sandbox.redact.stream import Spellings
 
 _AUTHORITY = "evalpin-ca.pem"
-
-T = TypeVar("T")
 
 
 class Gateway:
@@ -67,8 +63,8 @@ class Gateway:
         """The counts and the tape. They are safe to read once `serving` has ended, and `stop` at any time."""
 
     @contextmanager
-    def serving(self, command: Command) -> Iterator[Command]:
-        """Yields `command` with the variables that lead to this gateway."""
+    def serving(self, command: Command, spans: LocalServer | None = None) -> Iterator[Command]:
+        """Yields `command` with the variables that lead to this gateway. What is meant for `spans` goes there."""
         folders = self._isolation.folders
         with ExitStack() as stack:
             stack.enter_context(closing(self.tracker.tape))
@@ -93,15 +89,15 @@ class Gateway:
                 stack.enter_context(closing(playback))
             authority, tls = issue(self._routes.names, folders.private, self._job.environment.clock)
             (folders.scratch / _AUTHORITY).write_bytes(authority)
-            self._loop = stack.enter_context(_loop_in_thread())
+            self._loop = stack.enter_context(closing(LoopInThread("evalpin-gateway")))
             upstream = None
             if not self._offline:
-                upstream = self._call_in_loop(lambda: Upstream(self._job.environment, self._secrets))
-                stack.callback(self._await, upstream.close)
+                upstream = self._loop.call(lambda: Upstream(self._job.environment, self._secrets))
+                stack.callback(self._loop.wait_for, upstream.close)
             relay = Relay(self.tracker, playback, upstream, self._spellings, self._matcher)
-            self._server = self._call_in_loop(lambda: Server(self._routes, relay, self.tracker, tls))
-            stack.callback(self._await, self._server.close)
-            self._call_in_loop(lambda: self._server.serve(self._routes.listeners))
+            self._server = self._loop.call(lambda: Server(self._routes, relay, self.tracker, tls, spans))
+            stack.callback(self._loop.wait_for, self._server.close)
+            self._loop.call(lambda: self._server.serve(self._routes.listeners))
             variables = self._routes.variables(command.env, f"{self._isolation.places.scratch}/{_AUTHORITY}")
             variables[HOSTS_VARIABLE] = " ".join(self._routes.addresses)
             variables[NOTES_VARIABLE] = f"{self._isolation.places.scratch}/{NOTES}"
@@ -109,7 +105,7 @@ class Gateway:
 
     def enter(self, pid: int) -> None:
         listeners = self._routes.listen_in(pid)
-        self._call_in_loop(lambda: self._server.serve(listeners))
+        self._loop.call(lambda: self._server.serve(listeners))
 
     def inexact_calls(self) -> int:
         return self._playback.inexact if self._playback else 0
@@ -127,26 +123,3 @@ class Gateway:
     def _carry_over(self) -> None:
         for exchange in unused(self._carried, self.tracker.tape.file):
             self.tracker.record(replace(exchange, number=self.tracker.admit(), replayed=True))
-
-    def _await(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        return asyncio.run_coroutine_threadsafe(work(), self._loop).result()
-
-    def _call_in_loop(self, work: Callable[[], T]) -> T:
-        """Calls `work` in the event loop, since aiohttp's objects can only be made there."""
-
-        async def call() -> T:
-            return work()
-
-        return self._await(call)
-
-
-@contextmanager
-def _loop_in_thread() -> Iterator[asyncio.AbstractEventLoop]:
-    with closing(asyncio.new_event_loop()) as loop:
-        thread = threading.Thread(target=loop.run_forever, name="evalpin-gateway", daemon=True)
-        thread.start()
-        try:
-            yield loop
-        finally:
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()

@@ -66,11 +66,14 @@ def _prepare(replies: Any) -> Callable[[], None] | None:
         print(compact({"records": system.records, "notices": notices}), file=replies)
         concurrency, requests = json.loads(incoming.readline())
     batches = system.execute([CallRequest(*fields) for fields in requests], concurrency)
-    return partial(_report, batches, opened, replies)
+    return partial(_report, batches, len(requests), opened, replies)
 
 
-def _report(batches: Iterable[EndedCalls], opened: dict[str, str], replies: Any) -> None:
+def _report(batches: Iterable[EndedCalls], left: int, opened: dict[str, str], replies: Any) -> None:
     for batch in batches:
+        left -= len(batch)
+        if not left:  # The driver ends this process once it has the last answer.
+            calls_by_case.flush_spans()
         if opened:
             for _, result in batch:
                 result["opened"] = opened.copy()

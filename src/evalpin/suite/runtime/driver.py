@@ -42,6 +42,7 @@ def main(orders_file: str) -> None:
         with open(os.path.join(orders["out"], FAILURE), "w") as file:
             json.dump({"lacks": _PACKAGES[error.name]}, file)
         code = 2
+    calls_by_case.flush_spans()
     os._exit(code)  # a judge's call may still be out, and freeing every case would take time
 
 

@@ -1,6 +1,7 @@
 """Makes evidence of what a killed attempt kept in the store."""
 
 import json
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -19,7 +20,7 @@ from evalpin.records.base import Record
 from evalpin.records.run import EvidenceArtifact, FrameworkAttempt, Provenance, RunId
 from evalpin.records.workflow import Parts
 from evalpin.runners.evidence import JSON_LINES
-from evalpin.runners.keeper import CASES, FACTS, TAPE
+from evalpin.runners.keeper import CASES, FACTS, TAPE, TRACES
 
 
 def adopt_unfinished(store: Store) -> None:
@@ -70,6 +71,8 @@ def salvage(
             files["tape"], counts = (folder / TAPE, None), _counts(folder / TAPE, facts.get("calls", {}))
     if (path := facts.get("cases")) and (folder / CASES).exists():
         files[f"out/{path}"] = folder / CASES, path
+    if (folder / TRACES).exists() and _cut_to_whole_lines(folder / TRACES):
+        files[TRACES] = folder / TRACES, None
     if not files:
         return ended, []
     artifacts = []
@@ -93,6 +96,13 @@ def salvage(
         provenance=Provenance(declaration=store.fetch_for(declaration_in, parts), **counts),
     )
     return attempt, artifacts
+
+
+def _cut_to_whole_lines(file: Path) -> bool:
+    """Returns whether a line is left. After a power cut, a file may hold zeros where its last blocks were."""
+    size = file.read_bytes().partition(b"\0")[0].rfind(b"\n") + 1
+    os.truncate(file, size)
+    return size > 0
 
 
 def _facts(folder: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The plugin that ties each model call to the test that made it. It is loaded only behind the gateway.
+"""The plugin that ties model calls and spans to their test. It is loaded only with a gateway or a collector.
 
 Like our other plugin, it must run on Python 3.8 and pytest 7, with nothing but the standard library.
 """
@@ -15,7 +15,9 @@ import pytest
 if TYPE_CHECKING:
     from evalpin.runners.frameworks.shims.pytest_plugin import _is_repeat, _without_repeat
     from evalpin.sandbox.gateway.billing import tagging
+    from evalpin.sandbox.traces import span_notes
 else:
+    import evalpin_span_notes as span_notes
     import evalpin_tagging as tagging
     from evalpin_pytest_plugin import _is_repeat, _without_repeat
 
@@ -23,6 +25,11 @@ _NOT_IN_XML = re.compile("[^\t\n\r -~\x80-\ud7ff\ue000-\ufffd\U00010000-\U0010ff
 _namesakes: Counter[str] = Counter()
 
 tagging.install()
+span_notes.install(tagging, knows_replicates=False)  # The reader numbers the repeats of a test.
+
+
+def pytest_unconfigure() -> None:
+    span_notes.flush()
 
 
 def pytest_collection_finish(session: Any) -> None:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any
 
 CASE_HEADER = "Evalpin-Case"
@@ -51,6 +51,7 @@ _CURRENT: ContextVar[RunningCase | None] = ContextVar("evalpin_running_case", de
 _thread = threading.local()
 _running: set[RunningCase] = set()
 _hosts: set[str] = set()
+when_case_ends: list[Callable[[RunningCase], None]] = []
 _notes_file = os.environ.get(NOTES_VARIABLE, os.devnull)  # read once, since a test may clear the environment
 
 
@@ -61,10 +62,24 @@ def install() -> bool:
             name, _, port = host.rpartition(":")
             _hosts.update([host, name] if port in ("80", "443") else [host])
         _wrap(http.client.HTTPConnection, "putheader", _put_header)
-        _wrap(ThreadPoolExecutor, "submit", _submit)
-        _wrap(threading.Thread, "start", _start_thread)
+        follow_threads()
         sys.addaudithook(_on_audit)
     return bool(_hosts)
+
+
+@lru_cache(maxsize=1)
+def follow_threads() -> None:
+    """From now on, the threads that a case starts and the jobs that it gives to pools belong to it."""
+    _wrap(ThreadPoolExecutor, "submit", _submit)
+    _wrap(threading.Thread, "start", _start_thread)
+
+
+def current_case() -> tuple[RunningCase | None, Any]:
+    """The case for which this code runs, which may have ended, and the task or the job of a pool that runs it."""
+    if case := _CURRENT.get():
+        return case, _current_task() or getattr(_thread, "job", None)
+    starter = getattr(threading.current_thread(), "evalpin_starter", None)
+    return (starter if _running == {starter} else None), None
 
 
 @contextmanager
@@ -84,6 +99,8 @@ def running(case_id: str | None, replicate: int = 0) -> Iterator[None]:
         # A task that outlives its case may be a shared worker, which has called for the others too.
         if not all(caller.done() for caller in case.callers.copy()):
             _note(DOUBT, *case.beside.copy())
+        for listener in when_case_ends:
+            listener(case)
     _note(DOUBT if case.header == NO_CASE else ENDED, case.name)
 
 

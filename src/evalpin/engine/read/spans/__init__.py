@@ -1,0 +1,1 @@
+"""The `traces` evidence as spans of one shape, whether an exporter or a framework recorded them."""

@@ -1,0 +1,1 @@
+"""Collects the OpenTelemetry spans that a runner exports over OTLP."""
