@@ -63,6 +63,7 @@ from evalpin.in_process import evaluate as evaluate
 from evalpin.policies.changes import CaseChanges as CaseChanges
 from evalpin.policies.changes import CaseRef as CaseRef
 from evalpin.policies.power.planning import RulePlan as RulePlan
+from evalpin.query.frames import query_frame as query_frame
 from evalpin.query.sql import QueryResult as QueryResult
 from evalpin.query.sql import run_query as run_query
 from evalpin.records.acts import LateRun as LateRun

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Saved(NamedTuple):
     about: str
     sql: str
-    """`$match` is the start of a commit or a digest, or empty for all."""
+    """`$match` is the start of a commit, a digest or a run's id, or empty for all."""
 
 
 _RUN = "run_id, started_at, kind, name, status, decision"
@@ -53,6 +53,20 @@ SAVED = {
                  GROUP BY case_id, criterion, variant, if(kind = 'import', run_id, execution)
                  HAVING least(passes, failures) + retried > 0)
            GROUP BY ALL ORDER BY least(sum(passes), sum(failures)) + sum(retried) DESC, case_id""",
+    ),
+    "scored-spans": Saved(
+        "each score on a span, trace or session with its spans, of all runs or one (--match)",
+        """WITH targets AS (
+               SELECT run_id, span_id, trace_id, session_id, name, depth, operation, model, input_tokens,
+                      output_tokens, duration_ms, status, started_at,
+                      unnest(['span', 'trace', 'session']) AS target_type,
+                      unnest([span_id, trace_id, session_id]) AS target_id
+               FROM spans WHERE starts_with(run_id, $match) AND NOT superseded)
+           SELECT run_id, case_id, variant, criterion, outcome, score, target_type, t.trace_id, t.span_id, name,
+                  operation, model, t.input_tokens, t.output_tokens, duration_ms, status
+           FROM scores JOIN targets t USING (run_id, target_type, target_id)
+           ORDER BY min(started_at) OVER (PARTITION BY run_id) DESC, run_id, case_id, variant, replicate,
+                    criterion, started_at, depth""",
     ),
     "cost": Saved(
         "usage by day and model: with answers from --tape, without replays (even --live)",

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import duckdb
 
 from evalpin.encoding import storable
+from evalpin.engine.read.content import Content
 from evalpin.engine.store import StoreReader
 from evalpin.errors import UsageError, writing
+from evalpin.query.content import COLUMNS, content_files
 from evalpin.query.tables import Tables
-from evalpin.query.views import ARTIFACT_OF_VIEW, VIEWS
+from evalpin.query.views import ARTIFACTS_OF_VIEW, VIEWS
 
 _CLOSED: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -33,9 +35,14 @@ class QueryResult(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def run_query(store: StoreReader, sql: str, parameters: Mapping[str, Any] | None = None) -> QueryResult:
-    """Answers one SELECT over the views. `parameters` fill the places written as `$name`."""
-    with _relation(store, sql, parameters) as (relation, _):
+def run_query(
+    store: StoreReader, sql: str, parameters: Mapping[str, Any] | None = None, *, content: Content = "all"
+) -> QueryResult:
+    """Answers one SELECT over the views. `parameters` fill the places written as `$name`.
+
+    `content` says how much raw content `cases` and `spans` hold: `all`, what a suite's `egress` allows, or `none`.
+    """
+    with relation_of(store, sql, parameters, content) as (relation, _):
         # Python can take a zoned time from DuckDB only with pytz.
         casts = [
             f"#{n}::VARCHAR" if "TIME ZONE" in str(kind) else f"#{n}"
@@ -46,10 +53,14 @@ def run_query(store: StoreReader, sql: str, parameters: Mapping[str, Any] | None
 
 
 def write_parquet(
-    store: StoreReader, sql: str, parameters: Mapping[str, Any], file: str | os.PathLike[str]
+    store: StoreReader,
+    sql: str,
+    parameters: Mapping[str, Any],
+    file: str | os.PathLike[str],
+    content: Content,
 ) -> int:
     """Writes the answer with its SQL types, and returns the number of rows."""
-    with _relation(store, sql, parameters) as (relation, draft):
+    with relation_of(store, sql, parameters, content) as (relation, draft):
         relation.write_parquet(str(draft))
         (count,) = duckdb.read_parquet(str(draft)).count("*").fetchall()[0]
         with writing(file):
@@ -58,8 +69,8 @@ def write_parquet(
 
 
 @contextmanager
-def _relation(
-    store: StoreReader, sql: str, parameters: Mapping[str, Any] | None
+def relation_of(
+    store: StoreReader, sql: str, parameters: Mapping[str, Any] | None, content: Content
 ) -> Iterator[tuple[duckdb.DuckDBPyRelation, Path]]:
     """Gives the query as a relation, and the one path that its connection may write."""
     with TemporaryDirectory(prefix="evalpin-") as scratch, duckdb.connect(config=_CLOSED) as connection:
@@ -68,7 +79,7 @@ def _relation(
             statements = connection.extract_statements(sql := storable(sql))
             if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                 raise UsageError("`query` takes exactly one SELECT statement")
-            files = _create_views(connection, Tables(store, Path(scratch)), sql)
+            files = _create_views(connection, Tables(store, Path(scratch)), sql, content)
             connection.execute(
                 f"""SET allowed_paths = {_literal([*files, output])}; SET python_enable_replacements = false;
                     SET enable_external_access = false; SET lock_configuration = true"""
@@ -80,11 +91,14 @@ def _relation(
             raise UsageError(f"{error}{_advice(error, store)}") from None
 
 
-def _create_views(connection: duckdb.DuckDBPyConnection, tables: Tables, sql: str) -> list[Path]:
+def _create_views(
+    connection: duckdb.DuckDBPyConnection, tables: Tables, sql: str, content: Content
+) -> list[Path]:
     """Creates the views that the query mentions, or all if it mentions none. Returns their files."""
     names = [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)] or list(VIEWS)
     sources = {"events": tables.events()}
-    sources |= {kind: tables.rows(kind) for name, kind in ARTIFACT_OF_VIEW.items() if name in names}
+    for kind in {kind for name in names for kind in ARTIFACTS_OF_VIEW.get(name, ())}:
+        sources[kind] = content_files(tables, kind, content) if kind in COLUMNS else tables.rows(kind)
     connection.execute("SET parquet_metadata_cache = true; CREATE SCHEMA files")
     for name, files in sources.items():
         connection.execute(

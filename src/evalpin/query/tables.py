@@ -14,6 +14,7 @@ from evalpin.engine.store import StoreReader
 from evalpin.ledger.segments import decode, lines_with
 from evalpin.records.digest import PREFIX, Digest, digest_of
 from evalpin.records.event import MAX_EVENT_BYTES
+from evalpin.records.run import RunId
 from evalpin.records.scores import COLUMN_TYPES, Amount, Count, Finite, TargetType
 
 _STALE_S = 600
@@ -25,7 +26,8 @@ _PAYLOAD = """{
               "environment": "VARCHAR", "gate_policy": "VARCHAR"},
     "sources": [{"role": "VARCHAR", "run_id": "VARCHAR"}], "cell": {"values": "JSON"}, "projection": "BOOLEAN",
     "context": {"actor": "VARCHAR", "commit": "VARCHAR", "branch": "VARCHAR", "job": "VARCHAR"},
-    "attempt": "INTEGER", "shard": "INTEGER", "try": "INTEGER", "status": "VARCHAR", "message": "VARCHAR",
+    "attempt": "INTEGER", "shard": "INTEGER", "wave": "INTEGER", "round": "INTEGER",
+    "try": "INTEGER", "status": "VARCHAR", "message": "VARCHAR",
     "exit_code": "INTEGER", "reproducibility": "VARCHAR", "not_enforced": ["VARCHAR"],
     "object": "VARCHAR", "size": "BIGINT", "media_type": "VARCHAR", "redactions": "BIGINT",
     "gate_input": "VARCHAR", "gate_decision": "VARCHAR", "decision": "VARCHAR", "emit_score": "VARCHAR",
@@ -63,6 +65,13 @@ _COLUMNS = {
 """The artifacts that hold JSON Lines of rows, with their columns."""
 
 
+def select_lines(columns: str) -> str:
+    """The query that reads lines with these columns, each after the digest of the object that it came from."""
+    return (
+        f"FROM read_ndjson($file, maximum_object_size = {2**28}, columns = {{object: 'VARCHAR', {columns}}})"
+    )
+
+
 class Tables:
     """Makes the files that are not in the cache yet. `scratch` serves where the store is read-only."""
 
@@ -77,24 +86,28 @@ class Tables:
 
     def events(self) -> list[Path]:
         files = [
-            self._file("events", self._identity(number), _EVENTS, self._events(number))
+            self.file("events", self._identity(number), _EVENTS, self._events(number))
             for number in self.segments.numbers
         ]
-        return self._current("events", files or [self._file("events", "", _EVENTS, ())])
+        return self.current("events", files or [self.file("events", "", _EVENTS, ())])
 
     def rows(self, artifact: str) -> list[Path]:
         """The lines of each object that was committed as `artifact` and is still here, under its digest."""
-        select = f"""FROM read_ndjson($file, maximum_object_size = {2**28},
-                                      columns = {{object: 'VARCHAR', {_COLUMNS[artifact]}}})"""
+        select = select_lines(_COLUMNS[artifact])
         files, seen = [], set[Digest]()
         for number in self.segments.numbers:
-            lines = lines_with(b'"name":"%s"' % artifact.encode(), self.segments.read(number))
-            events = (decode(line, number, offset) for offset, line in lines)
-            named = {event.payload["object"] for event in events if event.type == "artifact.committed"}
+            named = {digest for _, digest in self.committed(artifact, number)}
             if here := sorted(filter(self.store.cas.has, named - seen)):
-                files.append(self._file(artifact, " ".join(here), select, self._rows(here)))
+                files.append(self.file(artifact, " ".join(here), select, self._rows(here)))
             seen |= named
-        return self._current(artifact, files or [self._file(artifact, "", select, ())])
+        return self.current(artifact, files or [self.file(artifact, "", select, ())])
+
+    def committed(self, artifact: str, segment: int) -> Iterator[tuple[RunId, Digest]]:
+        """The run and the object of each artifact with this name in a segment."""
+        for offset, line in lines_with(b'"name":"%s"' % artifact.encode(), self.segments.read(segment)):
+            event = decode(line, segment, offset)
+            if event.type == "artifact.committed" and event.workflow_run_id:
+                yield event.workflow_run_id, event.payload["object"]
 
     def _identity(self, number: int) -> str:
         status = self.segments.path(number).stat()
@@ -115,21 +128,31 @@ class Tables:
                 if line.startswith(b'{"') and not line.startswith(b'{"$'):  # a header begins with "$kind"
                     yield start + line.removeprefix(b"{")
 
-    def _file(self, kind: str, key: str, select: str, content: Iterable[bytes]) -> Path:
+    def file(self, kind: str, key: str, select: str, content: Iterable[bytes]) -> Path:
         """The cached Parquet file for a key. `content` is consumed only if that file does not exist yet."""
         file = self.folder / f"{kind}-{digest_of((select + key).encode()).removeprefix(PREFIX)[:32]}.parquet"
         if not file.exists():
-            source = self.scratch / "lines.jsonl"
-            with source.open("wb") as lines:
-                lines.writelines(content)
             draft = f"{file}.{os.urandom(8).hex()}"
-            self._writer.sql(select, params={"file": str(source)}).write_parquet(draft, compression="zstd")
+            self._write(draft, select, content)
             with open(draft, "rb") as written:
                 os.fsync(written)
             os.replace(draft, file)
         return file
 
-    def _current(self, kind: str, files: list[Path]) -> list[Path]:
+    def passing_file(self, kind: str, select: str, content: Iterable[bytes]) -> Path:
+        """A Parquet file for this query alone."""
+        file = self.scratch / f"{kind}.parquet"
+        self._write(str(file), select, content)
+        return file
+
+    def _write(self, file: str, select: str, content: Iterable[bytes]) -> None:
+        source = self.scratch / "lines.jsonl"
+        with source.open("wb") as lines:
+            lines.writelines(content)
+        self._writer.sql(select, params={"file": str(source)}).write_parquet(file, compression="zstd")
+
+    def current(self, kind: str, files: list[Path]) -> list[Path]:
+        """Returns `files`, and removes the outdated ones of their kind."""
         for old in set(self.folder.glob(f"{kind}-*")) - set(files):
             with suppress(FileNotFoundError):
                 if old.stat().st_mtime < time.time() - _STALE_S:

@@ -1,5 +1,80 @@
 """The views that users query. The schema `files` holds the Parquet files."""
 
+_OUTCOME = """CASE WHEN excluded IS NOT NULL THEN 'excluded'
+                    WHEN error IS NOT NULL OR (passed IS NULL AND score IS NULL) THEN 'missing'
+                    WHEN passed THEN 'passed' WHEN NOT passed THEN 'failed' ELSE 'scored' END"""
+
+
+def _lineage(roles: str) -> str:
+    """Each run with itself and with the runs that it goes back to through these roles, by how many steps."""
+    return f"""
+        opened AS (
+            SELECT workflow_run_id AS run_id, [s.run_id FOR s IN p.sources IF s.role IN ({roles})][1] AS source
+            FROM files.events WHERE type = 'workflow.validated'),
+        lineage AS (
+            SELECT run_id, run_id AS source_run_id, source, 0 AS age, [run_id] AS path FROM opened
+            UNION ALL
+            SELECT l.run_id, o.run_id, o.source, age + 1, list_append(path, o.run_id)
+            FROM lineage l JOIN opened o ON o.run_id = l.source WHERE NOT list_contains(path, o.run_id))"""
+
+
+_CASES = f"""
+    WITH RECURSIVE {_lineage("'evidence'")},
+    accepted AS (
+        SELECT DISTINCT workflow_run_id AS run_id, p.gate_input AS object
+        FROM files.events WHERE type = 'framework.result.accepted'),
+    verdicts AS (
+        SELECT run_id, case_id, coalesce(variant, '') AS variant, coalesce(replicate, 0) AS replicate,
+               coalesce(min(outcome) FILTER (criterion = 'passed'), arg_min(outcome, list_position(
+                   ['failed', 'missing', 'passed', 'scored', 'excluded'], outcome))) AS outcome,
+               arg_min(metadata, criterion) AS metadata
+        FROM accepted JOIN (SELECT *, {_OUTCOME} AS outcome FROM files.gate_input) USING (object)
+        GROUP BY 1, 2, 3, 4),
+    stored AS (
+        SELECT run_id, p.object, p.object IN (SELECT object FROM files.details) AS is_here
+        FROM lineage JOIN files.events ON workflow_run_id = source_run_id
+        WHERE source IS NULL AND type = 'artifact.committed' AND p.name = 'details'),
+    gone AS (
+        SELECT object, min(how) AS how
+        FROM (SELECT unnest(p.objects) AS object, p.how FROM files.events WHERE type = 'artifact.removed')
+        GROUP BY object)
+    SELECT run_id, case_id, variant, replicate, outcome, input, expected, output, message, metadata,
+           CASE WHEN is_masked THEN 'withheld'
+                WHEN coalesce(input, expected, output) IS NOT NULL THEN 'recorded'
+                WHEN is_here OR object IS NULL THEN 'not recorded'
+                ELSE coalesce(gone.how, 'not pulled') END AS content,
+           o.kind AS run_kind
+    FROM verdicts
+    JOIN (SELECT workflow_run_id AS run_id, p.kind FROM files.events
+          WHERE type = 'workflow.validated' AND coalesce(p.projection, true)) o USING (run_id)
+    LEFT JOIN stored USING (run_id)
+    LEFT JOIN gone USING (object)
+    LEFT JOIN files.details USING (object, case_id, variant, replicate)"""
+
+_SPANS = f"""
+    WITH RECURSIVE {_lineage("'evidence', 'resumed'")},
+    places AS (
+        SELECT DISTINCT workflow_run_id AS source_run_id, p.attempt, p.shard, p.wave, p.round
+        FROM files.events WHERE type = 'framework.attempted'),
+    stored AS (
+        SELECT run_id, source_run_id, age, attempt, object, coalesce(round, 0) AS round,
+               [coalesce(wave, 0), coalesce(shard, 0)] AS place
+        FROM (SELECT workflow_run_id AS source_run_id, p.attempt, p.object
+              FROM files.events WHERE type = 'artifact.committed' AND p.name = 'traces')
+        JOIN lineage USING (source_run_id) LEFT JOIN places USING (source_run_id, attempt)),
+    parts AS (
+        SELECT * EXCLUDE (age, place),
+               dense_rank() OVER (PARTITION BY run_id, round, case_id, variant, replicate,
+                                               if(case_id IS NULL, place, NULL)
+                                  ORDER BY age, attempt DESC) > 1 AS superseded
+        FROM stored JOIN (SELECT DISTINCT object, case_id, variant, replicate FROM files.traces) USING (object))
+    SELECT run_id, t.* EXCLUDE (object, start_ns, end_ns) REPLACE (if(round = 0, t.replicate, NULL) AS replicate),
+           make_timestamp(start_ns // 1000) AS started_at, make_timestamp(end_ns // 1000) AS ended_at,
+           source_run_id, attempt, round, superseded
+    FROM parts JOIN files.traces t
+         ON t.object = parts.object AND t.case_id IS NOT DISTINCT FROM parts.case_id
+         AND t.variant IS NOT DISTINCT FROM parts.variant AND t.replicate IS NOT DISTINCT FROM parts.replicate"""
+
 VIEWS = {
     "events": """
         SELECT event_id, workflow_run_id AS run_id, workflow_run_id, sequence, type, timestamp, schema_version,
@@ -59,7 +134,7 @@ VIEWS = {
         SELECT workflow_run_id AS run_id, p.attempt, u.* EXCLUDE (object)
         FROM files.events JOIN files.usage u ON u.object = p.object
         WHERE type = 'artifact.committed' AND p.name = 'usage'""",
-    "scores": """
+    "scores": f"""
         WITH accepted AS (
             SELECT workflow_run_id AS run_id, p.gate_input AS object,
                    workflow_run_id || coalesce('/' || if(count(*) = 1, max(p.attempt), NULL), '') AS attempt_id
@@ -78,13 +153,18 @@ VIEWS = {
                if(target_type = 'span', target_id, NULL) AS span_id,
                if(target_type = 'trace', target_id, NULL) AS trace_id,
                if(target_type = 'session', target_id, NULL) AS session_id,
-               CASE WHEN excluded IS NOT NULL THEN 'excluded'
-                    WHEN error IS NOT NULL OR (passed IS NULL AND score IS NULL) THEN 'missing'
-                    WHEN passed THEN 'passed' WHEN NOT passed THEN 'failed' ELSE 'scored' END AS outcome,
+               {_OUTCOME} AS outcome,
                o.kind AS run_kind, coalesce(not_applicable, false) AS not_applicable, rests_on
         FROM rows JOIN (SELECT workflow_run_id AS run_id, p.kind FROM files.events
                         WHERE type = 'workflow.validated' AND coalesce(p.projection, true)) o USING (run_id)""",
+    "cases": _CASES,
+    "spans": _SPANS,
 }
 
-ARTIFACT_OF_VIEW = {"scores": "gate_input", "usage": "usage"}
+ARTIFACTS_OF_VIEW = {
+    "scores": ("gate_input",),
+    "usage": ("usage",),
+    "cases": ("gate_input", "details"),
+    "spans": ("traces",),
+}
 """The views that read the CAS as well. Their files are made only for a query that names them."""

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from evalpin.cli.common import CommonOptions, Reply, command
+from evalpin.engine.read.content import Content
 from evalpin.errors import writing
 from evalpin.files.spreadsheet import as_cell
 from evalpin.query.saved import SAVED
@@ -25,9 +26,11 @@ _FORMATS = ["table", "json", "csv", "parquet"]
 @command("query", 'evalpin query "SELECT decision, count(*) FROM runs GROUP BY ALL"')
 @click.argument("sql", required=False)
 @click.option("--saved", type=click.Choice(list(SAVED)), metavar="NAME", help="Run a saved query instead.")
-@click.option("--match", default="", metavar="PREFIX", help="The commit or digest for a saved query.")
+@click.option("--match", default="", metavar="PREFIX", help="The commit, digest or run for a saved query.")
 @click.option("--format", type=click.Choice(_FORMATS), help="Default: by the output's name, else a table.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option("--withhold", is_flag=True, help="Leave out all inputs, outputs, messages and spans.")
+@click.option("--egress", is_flag=True, help="Leave out what the suite's `egress` keeps on this machine.")
 def query(
     common: CommonOptions,
     sql: str | None,
@@ -35,6 +38,8 @@ def query(
     match: str,
     format: str | None,
     output: Path | None,
+    withhold: bool,
+    egress: bool,
 ) -> Reply:
     from evalpin.query.sql import run_query, write_parquet
 
@@ -44,13 +49,14 @@ def query(
     if match and "$match" not in sql:
         raise click.UsageError("this query takes no --match")
     parameters = {"match": match.removeprefix(PREFIX)}
+    content: Content = "none" if withhold else "egress" if egress else "all"
     format = format or (output.suffix[1:] if output and output.suffix[1:] in _FORMATS else "table")
     if format == "parquet":
         if not output:
             raise click.UsageError("Parquet needs --output FILE")
-        count = write_parquet(common.store(), sql, parameters, output)
+        count = write_parquet(common.store(), sql, parameters, output, content)
         return Reply({"file": str(output), "count": count}, [f"Wrote {count:,} rows to {line(output)}."])
-    columns, found = run_query(common.store(), sql, parameters)
+    columns, found = run_query(common.store(), sql, parameters, content=content)
     data = {"columns": columns, "rows": _json(found)}
     if common.as_json and not output:
         return Reply(data)

@@ -13,6 +13,7 @@ from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
 from evalpin.errors import StoreError
 from evalpin.files.cache import entries
+from evalpin.files.removal import remove
 from evalpin.findings import Progress, no_progress
 from evalpin.ledger.audit import LedgerAudit
 from evalpin.records.acts import Tombstone
@@ -95,6 +96,8 @@ def gc(
             sweep.remove(unneeded)
             store.cas.packs.consolidate()
         # The copies in the cache must not outlast the objects of an expired run.
+        if collected.expired and not dry_run:
+            remove(store.cache / "query")
         cache_bytes = entries.trim(store.cache, everything=bool(collected.expired), dry_run=dry_run)
     if not dry_run:
         remove_abandoned(store.root / IN_STORE)
