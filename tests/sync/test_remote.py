@@ -10,7 +10,7 @@ import pytest
 import evalpin
 from evalpin.records.digest import digest_of
 from evalpin.sync.remote.bucket.folder import Folder
-from evalpin.sync.remote.name_entries import NameEntries, name_folder
+from evalpin.sync.remote.name_entries import NameSteps, name_folder
 from store_support import contents, files_holding, flip, flip_in
 from sync_support import PRIVATE, dishonest_gate
 
@@ -171,14 +171,14 @@ def test_racing_promotions_are_both_kept_and_the_fork_is_reported(machine, any_u
 def test_the_push_that_loses_a_number_takes_the_next(alice, bob, url, monkeypatch):
     for rival in (alice, bob):
         rival.api.promote(rival.imported().run_id, "main")
-    extend = NameEntries.extend
+    extend = NameSteps.extend
 
     def overtaken(*arguments):
-        monkeypatch.setattr(NameEntries, "extend", extend)
+        monkeypatch.setattr(NameSteps, "extend", extend)
         bob.api.push(url)
         return extend(*arguments)
 
-    monkeypatch.setattr(NameEntries, "extend", overtaken)
+    monkeypatch.setattr(NameSteps, "extend", overtaken)
     assert len(alice.api.push(url).forks[0]["rivals"]) == 2
 
 

@@ -27,6 +27,7 @@ from evalpin.ledger import Ledger, LedgerReader
 from evalpin.records.acts import Promotion, SignOff, Tag, Tombstone
 from evalpin.records.base import Record
 from evalpin.records.digest import PREFIX, Digest
+from evalpin.records.event import Event
 from evalpin.records.run import RunId
 from evalpin.records.scores import GateInput
 
@@ -67,6 +68,10 @@ class RemoteLink:
 
     def fetch_promotions(self, name: str, earlier: Collection[Digest] = ()) -> None:
         """Copies the promotions that are in force for a name; or, given their ids, goes back to `earlier` ones."""
+
+    def sample_promotions(self, name: str, most: int) -> list[Event]:
+        """Reads at most this many promotions, evenly from a name's whole history. It does not store them."""
+        return []
 
     def fetch_tag(self, name: str) -> None: ...
 

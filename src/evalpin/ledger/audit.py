@@ -10,6 +10,7 @@ from evalpin.ledger import chain
 from evalpin.ledger.checkpoint import Checkpoint, TreeHead, signer_line_of
 from evalpin.ledger.index import build_index, index_path
 from evalpin.ledger.ledger import LedgerReader
+from evalpin.ledger.left_out import withheld_by
 from evalpin.ledger.merkle import Frontier, leaf_hash
 from evalpin.ledger.order import OrderError
 from evalpin.ledger.segments import Line, name_of
@@ -50,6 +51,9 @@ class LedgerAudit:
         self._trust, self._since = trust, since
         self._open: dict[RunId, _OpenRun] = {}
         self._completed: set[RunId] = set()
+        self._left_out: set[Digest] = set()
+        self._ahead: dict[Event, str] = {}
+        """The place of each assignment that came before one that it cites."""
         self._signer_line = ""
         self._last = "ledger"
         try:
@@ -71,6 +75,7 @@ class LedgerAudit:
             self._grow_tree(line)
             if events := self._take(line):
                 yield events
+        self._check_completed_names()
         self._check_files()
         self._check_end()
         progress("events", total, total)
@@ -89,7 +94,10 @@ class LedgerAudit:
                 return self._take_in_run(run_id, event)
             if event.event_id in self.acts:
                 raise chain.ChainError(f"this {event.type} is in the ledger twice")
-            chain.check_act(event, self.acts)
+            chain.check_act(event, self.acts, self._left_out)
+            if not all(event_id in self.acts for event_id in chain.cited_by(event)):
+                self._ahead[event] = self._last
+            self._left_out.update(withheld_by(event))
             self.acts[event.event_id] = event
             self._count_signature(event)
         except (StoreError, UnsupportedError) as error:
@@ -113,6 +121,14 @@ class LedgerAudit:
         self._completed.add(run_id)
         self._count_signature(event)
         return self._open.pop(run_id).events
+
+    def _check_completed_names(self) -> None:
+        """Checks the links to events that were left at the remote at first, and have come since."""
+        for event, place in self._ahead.items():
+            try:
+                chain.check_links(event, self.acts, self._left_out)
+            except chain.ChainError as error:
+                self._report("broken_chain", place, str(error))
 
     def _count_signature(self, event: Event) -> None:
         assert event.signature

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from evalpin.errors import StoreError
 from evalpin.ledger.keys import SigningKey, is_signed
@@ -78,25 +78,38 @@ def check_run(events: Iterable[Event]) -> RunChain:
     return chain
 
 
-def check_act(event: Event, earlier: Mapping[Digest, Event]) -> None:
-    """Checks an act's type, signature and links. `earlier` holds, by id, the acts that it may cite."""
+def check_act(event: Event, earlier: Mapping[Digest, Event], left_out: Container[Digest] = ()) -> None:
+    """Checks an act's type, signature and links. `earlier` holds, by id, the acts that it may cite.
+
+    Those that are `left_out` need not be among them.
+    """
     if event.type not in ACT_TYPES or event.workflow_run_id:
         event.record  # noqa: B018 - an unknown type is from a later release, and says so
         raise OrderError(f"{event.type} may not come outside a run")
-    record = event.record
+    event.record  # noqa: B018 - a payload that is not valid raises
     check_signature(event)
-    cited = [earlier.get(event_id) for event_id in (event.previous, *event.settles) if event_id]
-    if event.type not in NAMING_TYPES and cited:
+    check_links(event, earlier, left_out)
+
+
+def check_links(event: Event, earlier: Mapping[Digest, Event], left_out: Container[Digest] = ()) -> None:
+    if event.type not in NAMING_TYPES and cited_by(event):
         raise ChainError(f"{event.type} cites no event")
-    highest = -1
-    for other in cited:
-        if other is None or (other.type, other.payload.get("name")) != (event.type, record.name):
-            raise ChainError(
-                f"{event.type} cites an earlier event of the name {record.name!r} that is absent"
-            )
-        highest = max(highest, other.sequence)
-    if event.sequence != highest + 1:
+    highest, is_exact = -1, True
+    for event_id in cited_by(event):
+        other, name = earlier.get(event_id), event.record.name
+        if other is None and event_id in left_out:
+            highest, is_exact = max(highest, 0), False
+        elif other is None or (other.type, other.payload.get("name")) != (event.type, name):
+            raise ChainError(f"{event.type} cites an earlier event of the name {name!r} that is absent")
+        else:
+            highest = max(highest, other.sequence)
+    if event.sequence <= highest or (is_exact and event.sequence != highest + 1):
         raise ChainError(f"{event.type} has the sequence {event.sequence}, not {highest + 1}")
+
+
+def unheld(events: Collection[Event]) -> set[Digest]:
+    """The ids that these events cite, and that none of them has."""
+    return {event_id for event in events for event_id in cited_by(event)} - {e.event_id for e in events}
 
 
 def cited_by(event: Event) -> list[Digest]:
@@ -107,7 +120,7 @@ def cited_by(event: Event) -> list[Digest]:
 def heads(events: Iterable[Event]) -> list[Event]:
     """The events that no other overrules, by sequence. Two of one name are a fork."""
     events = list(events)
-    cited = {event_id for event in events for event_id in (event.previous, *event.settles)}
+    cited = {event_id for event in events for event_id in cited_by(event)}
     ends = [event for event in events if event.event_id not in cited]
     return sorted(ends, key=lambda event: event.sequence)
 

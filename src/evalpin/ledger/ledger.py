@@ -15,6 +15,7 @@ from evalpin.files import disk
 from evalpin.ledger import chain, index, merkle
 from evalpin.ledger.checkpoint import Checkpoint
 from evalpin.ledger.keys import SigningKey, find_signing_key
+from evalpin.ledger.left_out import LeftOut
 from evalpin.ledger.log import LockedLog, open_log, read_head
 from evalpin.ledger.merge import IncomingEvents
 from evalpin.ledger.segments import Segments
@@ -187,8 +188,8 @@ class Ledger(LedgerReader):
     def merge(self, events: Iterable[Event]) -> list[Event]:
         """Takes completed runs and acts from elsewhere, and returns the events that were new.
 
-        All are checked before any is written. A name's event needs those that it cites, here or among
-        `events`. Forks are taken as they are; `forks` lists them.
+        All are checked before any is written. A name's event needs those that it cites, here, among
+        `events` or in a tombstone. Forks are taken as they are; `forks` lists them.
         """
         incoming = IncomingEvents(events)
         with self._write() as log:
@@ -270,9 +271,10 @@ def _of_name(segments: Segments, event_type: str, name: str) -> dict[Digest, Eve
 def _heads(segments: Segments, event_type: str, name: str) -> list[Event]:
     """The events of a name that none overrules. Their ids cover all that they cite, so only they are checked."""
     events = _of_name(segments, event_type, name)
-    if any(event.previous not in events for event in events.values() if event.previous):
+    left_out = LeftOut(segments)
+    if not all(event_id in left_out for event_id in chain.unheld(events.values())):
         raise StoreError(f"an earlier event of the name {name!r} is absent; run `evalpin verify`")
     ends = chain.heads(events.values())
     for end in ends:
-        chain.check_act(end, events)
+        chain.check_act(end, events, left_out)
     return ends

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from evalpin.errors import StoreError
 from evalpin.ledger.chain import check_act, check_run
 from evalpin.ledger.index import find_acts, find_run, find_run_ids
+from evalpin.ledger.left_out import LeftOut
 from evalpin.ledger.segments import Segments
 from evalpin.records.event import Event
 from evalpin.records.run import RunId
@@ -40,9 +41,9 @@ class IncomingEvents:
     def _new_acts(self, segments: Segments) -> list[Event]:
         types = {event.type for event in self._acts}
         known = {event.event_id: event for name in types for event in find_acts(segments, name)}
-        new = []
+        new, left_out = [], LeftOut(segments)
         for event in sorted(self._acts, key=lambda event: (event.sequence, event.timestamp)):
-            check_act(event, known)
+            check_act(event, known, left_out)
             if event.event_id not in known:
                 known[event.event_id] = event
                 new.append(event)

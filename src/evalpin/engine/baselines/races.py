@@ -7,6 +7,7 @@ from evalpin.engine import git
 from evalpin.engine.baselines.challenge import challenge
 from evalpin.engine.read.promoted import NameHistory, is_deliberate
 from evalpin.engine.store import Store
+from evalpin.errors import MissingObjectError
 from evalpin.records.acts import Promotion
 from evalpin.records.event import Event
 from evalpin.records.run import RunId
@@ -22,7 +23,13 @@ def settle(store: Store, name: str, project: Path) -> str | None:
     """Ends the fork of a baseline, and says how. None if there is no fork, or if it is left to people."""
     while len(store.ledger.heads(Promotion, name)) > 1:
         history = NameHistory(store, name, project)
-        if not (winner := _winner(history)):
+        try:
+            winner = _winner(history)
+        except (
+            MissingObjectError
+        ):  # Without a rival's rows, which a purge can remove, nothing can be decided.
+            winner = None
+        if not winner:
             return None
         act: Promotion = winner.event.record
         if not is_deliberate(act):  # A person's reason goes on overruling earlier promotions.

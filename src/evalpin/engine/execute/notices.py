@@ -9,6 +9,7 @@ from evalpin.engine.read.related import Values, counterparts, producer_of
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store, StoreReader
 from evalpin.errors import EvalpinError
+from evalpin.ledger import chain
 from evalpin.phrases import counted, some
 from evalpin.policies.cases.accounts import NOW_SKIPS, AccountedRows, account_for_cases, is_skip
 from evalpin.policies.cases.lists import from_groups
@@ -72,7 +73,7 @@ def slow_falls(
 ) -> Iterator[str]:
     """Notices if the run is clearly below an earlier baseline of this name, though it passes against today's."""
     policy = store.fetch_record(GatePolicy, run.parts.gate_policy)
-    if any(rule.compares for rule in policy.metric_rules) and store.promoted(name):
+    if any(rule.compares for rule in policy.metric_rules) and store.ledger.heads(Promotion, name):
         from evalpin.policies.sequential.falls import clear_falls, describe_fall
 
         earlier = _earlier_baselines(store, name, baseline, run.cell_values)
@@ -81,10 +82,16 @@ def slow_falls(
 
 def _earlier_baselines(store: Store, name: str, current: RunLog, cell: Values) -> Mapping[str, GateInput]:
     """The rows of the runs that were promoted under `name` before `current`, by a label for each."""
-    promoted = [act.run_id for act in store.acts(Promotion) if act.name == name]
-    earlier = list(dict.fromkeys(run_id for run_id in promoted if run_id != store.promoted(name)))
     rows = current.artifact("gate_input")
     most = min(_MOST_EARLIER_BASELINES, max(2, _MOST_EARLIER_BYTES // rows.size if rows else 0))
+    held = events = store.ledger.acts_of(Promotion, name)
+    if chain.unheld(held):  # The store has only the end of the name's history.
+        with suppress(EvalpinError):
+            events = store.remote.sample_promotions(name, most + 1) or held
+    cells = {current.run_id, *(current.run.cell.runs if current.run.cell else ())}
+    own = [event for event in held if (event.record.late or event.record).run_id in cells] or held
+    promoted = [event.record.run_id for event in events if event.sequence < own[-1].sequence]
+    earlier = list(dict.fromkeys(run_id for run_id in promoted if run_id not in cells))
     return dict(_rows_of(store, _spread(earlier, most), cell))
 
 

@@ -44,6 +44,9 @@ class ObjectChecker:
 
     def finish(self, acts: Collection[Event]) -> list[AuditFinding]:
         stones = [event for event in acts if isinstance(event.record, Tombstone)]
+        held = {
+            event.event_id for event in acts
+        }  # A tombstone also names the events that were left at a remote.
         for event in acts:
             absence = _Absence("", f"{event.type} {event.event_id}")
             if isinstance(act := event.record, JudgeValidation):
@@ -51,7 +54,12 @@ class ObjectChecker:
         for event in chain.current(acts, Tag):
             absence = _Absence("", f"the tag {event.record.name!r}")
             self._look_for(self._reach.add_object(event.record.target, self._cas), absence)
-        return [*self._findings, *self._invalid_records(), *self._missing(stones), *self._tombstones(stones)]
+        return [
+            *self._findings,
+            *self._invalid_records(),
+            *self._missing(stones),
+            *self._tombstones(stones, held),
+        ]
 
     def _look_for(self, digests: Iterable[Digest], absence: _Absence) -> None:
         for digest in digests:
@@ -87,10 +95,10 @@ class ObjectChecker:
             message = f"{absence.needed_by} needs it, and no tombstone says why it is gone"
             yield AuditFinding("missing_object", digest, message, (digest,))
 
-    def _tombstones(self, stones: Iterable[Event]) -> Iterator[AuditFinding]:
+    def _tombstones(self, stones: Iterable[Event], held: Collection[Digest]) -> Iterator[AuditFinding]:
         for event in stones:
             stone: Tombstone = event.record
-            present = {digest for digest in stone.objects if self._cas.has(digest)}
+            present = {digest for digest in stone.objects if digest in held or self._cas.has(digest)}
             why = f"{stone.how} by {stone.actor} at {event.timestamp}: {stone.reason}"
             if gone := tuple(digest for digest in stone.objects if digest not in present):
                 place = gone[0] if len(gone) == 1 else f"{len(gone):,} objects"

@@ -107,16 +107,23 @@ class Fetcher:
         listed = [each for each in runs_of_execution(self.remote.bucket, execution) if not self._held(each)]
         self.take_runs([entry.log.run_id for entry in in_parallel(self.remote.read_run, listed) if entry])
 
-    def take_named(self, kind: type[Tag | Promotion], name: str) -> bool:
-        if events := self.remote.read_name(name_folder(type_of(kind), name)):
+    def take_named(self, kind: type[Tag | Promotion], name: str, earlier: Collection[Digest] = ()) -> bool:
+        """Takes the last events of a name, and goes back to the `earlier` ones."""
+        steps = self.remote.name_entries.steps(name_folder(type_of(kind), name))
+        if events := steps.tail(self.store.ledger.acts_of(kind, name), earlier):
             self.take_name(events)
         return bool(events)
 
     def take_name(self, events: Sequence[Event]) -> None:
-        """Takes a name's history, after the runs or objects that it means now."""
+        """Takes a name's history or the end of it, after the runs or objects that it means now."""
         self._check_signers(events)
         acts = [event.record for event in chain.heads(events)]
         self.take_runs([a.run_id for a in acts if isinstance(a, Promotion) and not self._held(a.run_id)])
+        if before := chain.unheld(events):
+            held = self.store.ledger.acts_of(type(acts[0]), acts[0].name)
+            before -= {event.event_id for event in held} | chain.unheld(held)
+            reason = f"the earlier history of {acts[0].name!r} is {left_at(self.remote.url)}"
+            self.tombstones.add(merge_events(self.store, sign_withheld(self.store, before, reason)))
         self._take_acts(events, [act.target for act in acts if not isinstance(act, Promotion)])
 
     def take_runs(self, run_ids: Collection[RunId]) -> None:

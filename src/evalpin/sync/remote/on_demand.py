@@ -11,6 +11,7 @@ from evalpin.engine.store import RemoteLink, Store
 from evalpin.errors import EvalpinError, RemoteError, UsageError
 from evalpin.records.acts import Promotion, Tag, Tombstone
 from evalpin.records.digest import Digest
+from evalpin.records.event import Event, type_of
 
 if TYPE_CHECKING:
     from evalpin.sync.remote.fetch import Fetcher
@@ -47,6 +48,7 @@ class OnDemandRemote(RemoteLink):
     def __init__(self, store: Store, find_url: Callable[[], str | None]) -> None:
         self._store, self._find_url = store, find_url
         self._lock = threading.RLock()
+        self._is_settling = False
 
     @cached_property
     def url(self) -> str | None:
@@ -54,12 +56,33 @@ class OnDemandRemote(RemoteLink):
 
     def fetch_run(self, reference: str) -> None:
         self._take(lambda fetcher: fetcher.take_reference(reference))
+        self._settle_own_races(reference)
 
     def fetch_executions(self, execution: Digest) -> None:
         self._take(lambda fetcher: fetcher.take_executions(execution))
 
     def fetch_promotions(self, name: str, earlier: Collection[Digest] = ()) -> None:
-        self._take(lambda fetcher: fetcher.take_named(Promotion, name))
+        self._take(lambda fetcher: fetcher.take_named(Promotion, name, earlier))
+        self._settle_own_races(name)
+
+    def sample_promotions(self, name: str, most: int) -> list[Event]:
+        from evalpin.sync.remote.name_entries import name_folder
+
+        folder, found = name_folder(type_of(Promotion), name), list[Event]()
+        self._take(lambda fetcher: found.extend(fetcher.remote.name_entries.steps(folder).sample(most)))
+        return found
+
+    def settle_races(self, name: str) -> str | None:
+        """Ends a baseline's fork if history orders it, and says how. Git is asked in the current folder."""
+        if self._is_settling or len(self._store.ledger.heads(Promotion, name)) < 2:
+            return None
+        from evalpin.engine.baselines.races import settle
+
+        self._is_settling = True  # Settling fetches, and must not begin again from there.
+        try:
+            return settle(self._store, name, Path.cwd())
+        finally:
+            self._is_settling = False
 
     def fetch_tag(self, name: str) -> None:
         self._take(lambda fetcher: fetcher.take_named(Tag, name))
@@ -72,6 +95,11 @@ class OnDemandRemote(RemoteLink):
 
     def fetch_sign_offs(self, decision: Digest) -> None:
         self._take_if_possible(lambda fetcher: fetcher.take_sign_offs(decision))
+
+    def _settle_own_races(self, name: str) -> None:
+        """A promotion that this store has not pushed yet may have met its rival by a fetch."""
+        if self.reached and (outcome := self.settle_races(name)):
+            self._store.notify(outcome)
 
     def _take_if_possible(self, step: Callable[["Fetcher"], object]) -> None:
         """Turns every fault into a `RemoteError`, past which the engine goes on, so that a run is kept."""

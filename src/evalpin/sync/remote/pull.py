@@ -16,6 +16,7 @@ from evalpin.sync.checks import Refused, read_trust
 from evalpin.sync.egress import BY_EGRESS
 from evalpin.sync.remote.fetch import Fetcher, left_at
 from evalpin.sync.remote.layout import Remote
+from evalpin.sync.remote.name_sending import settle_all_races
 from evalpin.sync.remote.objects import batched
 from evalpin.sync.remote.on_demand import remote_url
 from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, describe_fork
@@ -57,6 +58,8 @@ def pull(
     findings += attempt(fetcher.take_sign_offs)
     for folder, last in names.items():
         findings += attempt(lambda: fetcher.take_name(remote.read_name(folder, last)))  # noqa: B023
+    if keys is None:  # Deciding again may fetch sign-offs and validations, whoever signed them.
+        fetcher.transfer.notices += settle_all_races(store, remote.url)
     findings[:] = dict.fromkeys(findings)
     fetcher.transfer.forks = list(map(describe_fork, store.ledger.forks()))
     return fetcher.transfer
