@@ -17,6 +17,7 @@ from evalpin.policies.measurements import Evidence
 from evalpin.records.approved import ApprovedCases
 from evalpin.records.digest import Digest
 from evalpin.records.scores import CaseDetail, GateInput, ScoreRow, decode_details
+from evalpin.report.wording import PREDICTIVE
 
 
 class ReportEvidence:
@@ -116,7 +117,7 @@ class ReportEvidence:
     def predictive(self) -> Iterator[dict[str, Any]]:
         """Yields the built-in suite's report on a classifier, for each shard."""
         for attempt in self.producer.last_attempts if self.producer.run.runner == "suite" else ():
-            artifact = self.producer.artifact("out/predictive.json", attempt.attempt)
+            artifact = self.producer.artifact(PREDICTIVE, attempt.attempt)
             if self.gate_input and artifact and (data := self._read("classifier's counts", artifact.object)):
                 yield parse_stored(data, "classifier report")
 

@@ -5,8 +5,9 @@ Users' text goes into code spans, where it can be no markup, link or mention.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 
+from evalpin.engine.read.view import gravity
 from evalpin.phrases import counted
 from evalpin.records.decision import Estimate
 from evalpin.report import wording
@@ -15,13 +16,18 @@ from evalpin.report.cases import WRONG, ReportCase
 from evalpin.report.figures import limits_on, metric_name, value_and_interval
 from evalpin.report.history import History
 from evalpin.report.looks import extent
-from evalpin.report.run_report import RunReport, gravest_first
+from evalpin.report.matrix.table import TOTAL_COST, Field, Row
+from evalpin.report.run_report import RunReport
 from evalpin.report.text import line
 
 MAX_SECTION_ROWS = 25
 MAX_SECTION_BYTES = 7000
-"""A report has at most eight sections and a short head, so it fits the 65,535 characters of a comment."""
+"""A report has at most eight sections' worth and a short head, so it fits the 65,535 characters of a comment."""
 
+_HALF_A_SECTION = MAX_SECTION_BYTES // 2
+_MAX_ROW_BYTES, _BYTES_OF_A_FIELD = 2000, 70
+"""A matrix shows as many metrics as leave room for some of its cells."""
+_MAX_CLASSES, _MAX_CLASS_NAME = 12, 40
 _MAX_NAME, _MAX_SENTENCE = 160, 500
 _SIGNS = {"good": "✅", "bad": "❌", "unsure": "⚠️", "review": "👀"}
 _WORD = re.compile(r"`(?P<quoted>[^`]+)`(?=[.,;:]*(?:\s|$))|(?P<word>\S*[^\s.,;:])")
@@ -45,12 +51,13 @@ def run(report: RunReport) -> str:
         ],
         [f"Cases: {ran}."] if (ran := extent(found)) else [],
         [f"The baseline {_prose(distance)}." for distance in wording.distances(found)],
-        _matrix(report),
         _table("Rules", ["State", "Rule", "Finding"], _rules(report), len(report.rules)),
+        _side_by_side(report),
         _list("Differences from the original", differences, len(report.differences)),
         _list(report.tallied, map(_case, cases), len(cases)),
         _list("Changed since the baseline", (_code(edit) for edit in report.edits), len(report.edits)),
         _table("Metrics", columns, (_metric(report, metric) for metric in metrics), len(metrics)),
+        _classifier(report),
     ]
     notices = list(report.notices())
     return _joined([*sections, _list("Notes", map(_prose, notices), len(notices)), _footer(report)])
@@ -75,9 +82,49 @@ def history(found: History) -> str:
     )
 
 
-def _matrix(report: RunReport) -> list[str]:
-    header, rows = wording.matrix_table(gravest_first(report.cells))
-    return _table("Matrix", list(map(_prose, header)), (list(map(_code, row)) for row in rows), len(rows))
+def _side_by_side(report: RunReport) -> list[str]:
+    """The cells of the run's matrix with the gravest first, or else its variants. Blocking metrics come first."""
+    if not (found := report.matrix or report.variants_compared):
+        return []
+    names = [_code(column.name) for column in found.columns]
+    sizes = accumulate(len(name.encode()) + _BYTES_OF_A_FIELD for name in names)
+    shown = sum(size <= _MAX_ROW_BYTES for size in sizes)
+    of_cells = found.noun == "cell"
+
+    def row(one: Row) -> list[str]:
+        word, _, tone = wording.verdict(one.entry.run)
+        gate = [f"{_SIGNS[tone]} {word}", _code(one.entry.run.run_id[:12])] * of_cells
+        return [_code(one.entry.name), *gate, *map(_field, one.fields[:shown]), *[one.cost] * found.has_costs]
+
+    header = [
+        found.noun.title(),
+        *["Gate", "Run"] * of_cells,
+        *names[:shown],
+        *[TOTAL_COST] * found.has_costs,
+    ]
+    rows = map(row, sorted(found.rows, key=lambda one: gravity(one.entry.run)))
+    lines = _table("Matrix" if of_cells else "Variants", header, rows, len(found.rows))
+    if shown < len(names):
+        lines += ["", f"_Omitted here: {counted(len(names) - shown, 'more metric')}. See the HTML report._"]
+    findings = (f"- {_code(name)}: {_prose(finding)}" for name, finding in found.findings)
+    if best := _section("Against the best", [], findings, len(found.findings), _HALF_A_SECTION):
+        lines += ["", *best]
+    return lines + ["", " ".join(map(_prose, found.notes))] * bool(found.notes)
+
+
+def _field(field: Field) -> str:
+    place = f"**{field.place}**" if field.tone == "good" else field.place
+    standing = ": ".join(filter(None, (place, field.difference)))
+    return f"{field.value} · {standing}" if standing else field.value
+
+
+def _classifier(report: RunReport) -> list[str]:
+    if not report.classifier:
+        return []
+    header, rows = report.classifier.as_table(_MAX_CLASSES)
+    header = [_code(name, _MAX_CLASS_NAME) for name in header]
+    cells = ([_code(cell, _MAX_CLASS_NAME) for cell in row] for row in rows)
+    return _table("Classifier", header, cells, len(rows), _HALF_A_SECTION)
 
 
 def _rules(report: RunReport) -> Iterator[list[str]]:
@@ -114,26 +161,34 @@ def _footer(report: RunReport) -> list[str]:
     ]
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], total: int) -> list[str]:
+def _table(
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    total: int,
+    room: int = MAX_SECTION_BYTES,
+) -> list[str]:
     def row(cells: Sequence[str]) -> str:
         # A table is split at its pipes before code spans are read.
         return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
-    return _section(title, [row(header), row(["---"] * len(header))], map(row, rows), total)
+    return _section(title, [row(header), row(["---"] * len(header))], map(row, rows), total, room)
 
 
 def _list(title: str, items: Iterable[str], total: int) -> list[str]:
     return _section(title, [], (f"- {item}" for item in items), total)
 
 
-def _section(title: str, head: list[str], rows: Iterable[str], total: int) -> list[str]:
+def _section(
+    title: str, head: list[str], rows: Iterable[str], total: int, room: int = MAX_SECTION_BYTES
+) -> list[str]:
     if not total:
         return []
     lines, shown = [f"#### {title}", "", *head], 0
     size = len("\n".join(lines).encode())
     for row in islice(rows, MAX_SECTION_ROWS):
         size += len(row.encode()) + 1
-        if size > MAX_SECTION_BYTES:
+        if size > room:
             break
         lines.append(row)
         shown += 1

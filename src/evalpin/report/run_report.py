@@ -21,7 +21,9 @@ from evalpin.records.policy import GatePolicy, MetricRule
 from evalpin.records.scores import Outline
 from evalpin.report import wording
 from evalpin.report.cases import KINDS, ReportCase, cases_of, without_plain_passes
+from evalpin.report.classifier import Classifier, classifier_of
 from evalpin.report.evidence import ReportEvidence
+from evalpin.report.matrix.table import Comparison, of_cells, of_variants
 from evalpin.report.priority import Priorities, priorities
 
 _GRAVEST_FIRST = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE", "PASS")
@@ -166,6 +168,18 @@ class RunReport:
     def cells(self) -> list[Run]:
         """The runs of its matrix, if it was executed as one of them."""
         return cells_beside(self.store, self.run)
+
+    @cached_property
+    def matrix(self) -> Comparison | None:
+        return of_cells(self.store, self.cells)
+
+    @cached_property
+    def variants_compared(self) -> Comparison | None:
+        return of_variants(self.store, self.run)
+
+    @cached_property
+    def classifier(self) -> Classifier | None:
+        return classifier_of(self.candidate)
 
     def notices(self) -> Iterator[str]:
         """Yields the report's notes. Call it last: that evidence is absent is known only once it was read."""

@@ -1,13 +1,12 @@
 """A run in the terminal: what ran, what it scored, what failed, each rule's reason, and what to do next."""
 
-import shutil
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from click import style
 
 from evalpin.encoding import parse_stored
+from evalpin.engine.read.related import producer_of
 from evalpin.engine.read.view import Run
 from evalpin.engine.store import StoreReader
 from evalpin.policies.explain import explain
@@ -19,7 +18,7 @@ from evalpin.records.run import Source
 from evalpin.report import wording
 from evalpin.report.figures import counts, interval, limits_on, metric_name, value
 from evalpin.report.looks import extent
-from evalpin.report.text import cell_name, line, table
+from evalpin.report.text import cell_name, line, table, width, wrapped
 
 if TYPE_CHECKING:
     from evalpin.report.run_report import RunReport
@@ -39,6 +38,8 @@ def run(store: StoreReader, run: Run) -> Iterator[str]:
     yield from _heading(store, run)
     yield from _section("Metrics", _estimates(policy, run.metrics))
     yield from _section("Against the baseline", _estimates(policy, run.differences, signed=True))
+    yield from _section("Variants", _variants(store, run))
+    yield from _section("Classifier", _classifier(store, run))
     yield from _cases(report) if report else ()
     yield from _section("What broke", _breakage(store, run))
     yield from _section("Rules", _rules(policy, run, report))
@@ -53,12 +54,18 @@ def run(store: StoreReader, run: Run) -> Iterator[str]:
 
 
 def matrix(store: StoreReader, runs: Sequence[Run]) -> Iterator[str]:
-    """Yields the full report of each cell that was not allowed, and then one table of all cells."""
+    """Yields the full report of each cell that was not allowed, and then how all the cells compare."""
+    from evalpin.report.matrix import terminal as side_by_side
+    from evalpin.report.matrix.table import of_cells
+
     for cell in runs:
         if not cell.allowed and (cell.gate or not cell.log.succeeded):
             yield from run(store, cell)
             yield ""
-    yield from table(*wording.matrix_table(runs))
+    if found := of_cells(store, runs):
+        if lines := list(side_by_side.against_the_best(found)):
+            yield from (style("Against the best", bold=True), *lines, "")
+        yield from side_by_side.overview(found)
 
 
 def events(found: Sequence[Event]) -> Iterator[str]:
@@ -129,6 +136,30 @@ def _estimates(policy: GatePolicy, metrics: Sequence[Estimate], *, signed: bool 
     yield from _more(len(metrics) - len(rows))
 
 
+def _variants(store: StoreReader, run: Run) -> Iterator[str]:
+    if len({metric.variant for metric in run.metrics}) < 2:
+        return
+    from evalpin.report.matrix import terminal as side_by_side
+    from evalpin.report.matrix.table import of_variants
+
+    if found := of_variants(store, run):
+        yield from side_by_side.overview(found, "  ")
+        yield from side_by_side.against_the_best(found)
+
+
+def _classifier(store: StoreReader, run: Run) -> Iterator[str]:
+    log = producer_of(store, run.log)
+    if not run.log.succeeded or not any(artifact.name == wording.PREDICTIVE for artifact in log.artifacts):
+        return
+    from evalpin.report.classifier import classifier_of
+    from evalpin.report.evidence import ReportEvidence
+
+    if found := classifier_of(ReportEvidence(store, run.log)):
+        yield from table(*found.as_table(), "  ")
+        if len(log.last_attempts) > 1:  # A single attempt has these among its notices.
+            yield from (wrapped("  ", line(note), "    ") for note in found.summary)
+
+
 def _cases(report: "RunReport") -> Iterator[str]:
     """Lists the cases that went wrong, lost ones first, and then a few of each other kind of change."""
     from evalpin.report.cases import WRONG
@@ -142,7 +173,7 @@ def _cases(report: "RunReport") -> Iterator[str]:
         for case in cases[:limit]:
             lines.append(f"  {style(f'{case.kind:7}', _KIND_COLORS.get(case.kind))}  {line(case.title, 200)}")
             if case.gist:
-                lines.append(style(_indent(11) + line(case.gist, _width() - len(_indent(11))), dim=True))
+                lines.append(style(_indent(11) + line(case.gist, width() - len(_indent(11))), dim=True))
         lines += _more(len(cases) - limit)
     yield from _section(wrapped("", report.tallied, "  "), lines)
 
@@ -155,7 +186,7 @@ def _breakage(store: StoreReader, run: Run) -> Iterator[str]:
     yield from (f"  | {line(text)}" for text in rest)
     for excerpt in wording.excerpts(store, run):
         yield wrapped("  ", f"{excerpt.title} (evalpin cat {short(excerpt.object)}):", "    ")
-        yield from (style(f"  | {line(text, _width() - 4)}", dim=True) for text in excerpt.lines)
+        yield from (style(f"  | {line(text, width() - 4)}", dim=True) for text in excerpt.lines)
 
 
 def _rules(policy: GatePolicy, run: Run, report: "RunReport | None") -> Iterator[str]:
@@ -188,27 +219,10 @@ def labelled(word: str, tone: wording.Tone, text: str) -> str:
     return lines.replace(word, style(word, _COLORS[tone], bold=True), 1)
 
 
-def wrapped(start: str, text: str, indent: str) -> str:
-    """Wraps text, and escapes each line again, since a break may put users' text at the start of a line."""
-    lines = textwrap.wrap(
-        text,
-        _width(),
-        initial_indent=start,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return "\n".join(map(line, lines or [start]))
-
-
 def _more(count: int) -> Iterator[str]:
     if count > 0:
         yield style(f"  and {count:,} more", dim=True)
 
 
 def _indent(columns: int) -> str:
-    return " " * (columns if _width() >= _NARROW else 4)
-
-
-def _width() -> int:
-    return max(40, shutil.get_terminal_size((160, 0)).columns - 1)
+    return " " * (columns if width() >= _NARROW else 4)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -68,3 +69,21 @@ def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], indent
                 text = indent + "  "
             text += cell.ljust(width) + "  "
         yield line(text.rstrip())
+
+
+def wrapped(start: str, text: str, indent: str) -> str:
+    """Wraps text, and escapes each line again, since a break may put users' text at the start of a line."""
+    lines = textwrap.wrap(
+        text,
+        width(),
+        initial_indent=start,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "\n".join(map(line, lines or [start]))
+
+
+def width() -> int:
+    """The columns that a line in the terminal may take."""
+    return max(40, shutil.get_terminal_size((160, 0)).columns - 1)

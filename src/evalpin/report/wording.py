@@ -1,6 +1,6 @@
 """What is said of a run, the same in the terminal and in every report. Users' text in it is not escaped yet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -16,14 +16,23 @@ from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.digest import PREFIX, Digest, short
 from evalpin.records.event import Event
 from evalpin.records.workflow import EnvironmentVersion
-from evalpin.report.figures import case_name, interval, metric_name, number
+from evalpin.report.figures import case_name
 from evalpin.report.text import cell_name
 
 Tone = Literal["good", "bad", "unsure", "review"]
 
+PREDICTIVE = "out/predictive.json"
+"""The artifact that holds one attempt's counts of a classifier's answers."""
+
 _EXCERPT_BYTES = 4096
 _TAIL_LINES = 10
-_MATRIX_METRICS = 4
+_OF_A_CLASSIFIER = (
+    "Confusion for ",
+    "Calibration: ",
+    "Thresholds: ",
+    "The macro average ",
+    "The micro average ",
+)
 _STATES: dict[str, tuple[str, Tone]] = {
     "PASS": ("PASS", "good"),
     "FAIL": ("FAIL", "bad"),
@@ -119,7 +128,11 @@ def distances(run: Run) -> Iterator[str]:
 
 
 def notices(run: Run) -> Iterator[str]:
-    yield from run.log.completion.notices if run.log.completion else ()
+    stored = run.log.completion.notices if run.log.completion else ()
+    if len(run.log.last_attempts) > 1:
+        # Each attempt knows only its own cases. The section on the classifier adds them up.
+        stored = tuple(notice for notice in stored if not notice.startswith(_OF_A_CLASSIFIER))
+    yield from stored
     yield from gate_notices(run.gate) if run.gate else ()
 
 
@@ -176,25 +189,6 @@ def _replay_step(store: StoreReader, run: Run) -> Step:
 def _had_open_network(store: StoreReader, run: Run) -> bool:
     digest = run.log.run.parts.environment
     return store.cas.has(digest) and store.load(EnvironmentVersion, digest).network == "on"
-
-
-def matrix_table(cells: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    """Returns a header, and for each cell its values, its run, its first metrics and its verdict."""
-    metrics = [
-        {metric_name(m): f"{number(m.estimate)} {interval(m)}" for m in cell.metrics if m.scope == "global"}
-        for cell in cells
-    ]
-    names = list(dict.fromkeys(name for found in metrics for name in found))[:_MATRIX_METRICS]
-    rows = [
-        [
-            cell_name(cell.log.run.cell_values),
-            cell.run_id[:12],
-            *(found.get(name, "-") for name in names),
-            f"{verdict(cell).word}  {verdict(cell).why}".rstrip(),
-        ]
-        for cell, found in zip(cells, metrics, strict=True)
-    ]
-    return ["cell", "run", *names, "gate"], rows
 
 
 def seconds_into(run: Run, event: Event) -> float:

@@ -42,7 +42,7 @@ def run_values(report: RunReport) -> dict[str, Any]:
         "answers": answers(report),
         "patches": sections.patches(report),
         "usage": sections.usage(report),
-        "classifiers": list(report.candidate.predictive()),
+        "classifier": report.classifier,
         "notices": list(report.notices()),
         "looks": looks,
         "extent": looks.extent(report.run),

@@ -2,15 +2,21 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from evalpin.suite.values import ABSENT, find, is_number, ordered
 
 MAX_CLASSES_LISTED = 1000
+MAX_ANSWER_PAIRS = 10_000
+"""With more distinct pairs of an expected and a predicted label, they are not kept."""
 
 Scored = Sequence[tuple[float, bool]]
+Pair = tuple[Any, Any, int]
+"""An expected label, a predicted one, and the number of cases with both."""
+AtThreshold = tuple[float, int, int, int]
+"""A threshold, the positives that reach it, all cases that reach it, and all positives."""
 
 
 def predictive(block: Mapping[str, Any], answers: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
@@ -32,6 +38,8 @@ def predictive(block: Mapping[str, Any], answers: Sequence[tuple[Any, Any]]) -> 
         if is_number(score := find(output, block["score_field"]))
     ]
     cells = Counter((truth == positive, label == positive) for truth, label in labelled)
+    pairs = tally_pairs((truth, label, 1) for truth, label in labelled)
+    flagged = _flagged(scored, block["thresholds"])
     return {
         "positive": positive,
         "confusion": {
@@ -42,8 +50,10 @@ def predictive(block: Mapping[str, Any], answers: Sequence[tuple[Any, Any]]) -> 
             "unobserved": len(answers) - len(labelled),
         },
         "calibration": _calibration(scored, block["calibration_bins"]),
-        "thresholds": _thresholds(scored, block["thresholds"]),
-        "average": _average(labelled, block["average"]) if block["average"] else None,
+        "thresholds": threshold_rates(flagged),
+        "average": average(pairs, block["average"]) if block["average"] else None,
+        # Rates cannot be added up over shards, and these counts can.
+        "counts": {"pairs": pairs if len(pairs) <= MAX_ANSWER_PAIRS else None, "thresholds": flagged},
     }
 
 
@@ -56,8 +66,8 @@ def notices(report: Mapping[str, Any]) -> list[str]:
     if report["thresholds"]:
         parts = (f"at {one['threshold']:g}, {_rates(one)}" for one in report["thresholds"][:10])
         lines.append(f"Thresholds: {'; '.join(parts)}.")
-    if average := report["average"]:
-        lines.append(f"The {average['kind']} average over the classes: {_rates(average)}.")
+    if mean := report["average"]:
+        lines.append(f"The {mean['kind']} average over the classes: {_rates(mean)}.")
     return lines
 
 
@@ -79,21 +89,40 @@ def _calibration(scored: Scored, count: int) -> list[dict[str, Any]]:
     ]
 
 
-def _thresholds(scored: Scored, thresholds: Sequence[float]) -> list[dict[str, Any]]:
+def _flagged(scored: Scored, thresholds: Sequence[float]) -> list[AtThreshold]:
     everyone = sorted(score for score, _ in scored)
     positives = sorted(score for score, positive in scored if positive)
     rows = []
     for threshold in sorted(set(thresholds)):
         flagged, hits = (len(scores) - bisect_left(scores, threshold) for scores in (everyone, positives))
-        rows.append({"threshold": threshold, **_precision_and_recall(hits, flagged, len(positives))})
+        rows.append((threshold, hits, flagged, len(positives)))
     return rows
 
 
-def _average(labelled: Sequence[tuple[Any, Any]], kind: str) -> dict[str, Any]:
-    actual = Counter(_hashable(truth) for truth, _ in labelled)
-    predicted = Counter(_hashable(label) for _, label in labelled)
-    hits = Counter(_hashable(truth) for truth, label in labelled if truth == label)
-    labels = {_hashable(truth): truth for truth, _ in labelled}
+def threshold_rates(counts: Iterable[AtThreshold]) -> list[dict[str, Any]]:
+    return [{"threshold": threshold, **_precision_and_recall(*rest)} for threshold, *rest in counts]
+
+
+def tally_pairs(pairs: Iterable[Pair]) -> list[Pair]:
+    """Adds up the counts of equal pairs."""
+    counts: Counter[tuple[Any, Any]] = Counter()
+    labels = {}
+    for truth, label, count in pairs:
+        key = hashable(truth), hashable(label)
+        counts[key] += count
+        labels[key] = truth, label
+    return [(*labels[key], count) for key, count in counts.items()]
+
+
+def average(pairs: Sequence[Pair], kind: str) -> dict[str, Any]:
+    actual: Counter[Any] = Counter()
+    predicted: Counter[Any] = Counter()
+    hits: Counter[Any] = Counter()
+    for truth, label, count in pairs:
+        actual[hashable(truth)] += count
+        predicted[hashable(label)] += count
+        hits[hashable(truth)] += count if truth == label else 0
+    labels = {hashable(truth): truth for truth, _, _ in pairs}
     classes = [
         {
             "label": labels[key],
@@ -126,5 +155,5 @@ def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _hashable(label: Any) -> Any:
+def hashable(label: Any) -> Any:
     return (ordered(label),) if isinstance(label, list | dict) else label
