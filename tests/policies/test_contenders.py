@@ -122,5 +122,4 @@ def test_the_intervals_hold_together_although_the_best_is_picked_from_the_data(m
             if one.difference
         )
         found_worse += standings[-1].place == "worse"
-    print(misses / trials, found_worse / trials)
     assert misses / trials <= alpha and found_worse / trials > 0.3

@@ -242,13 +242,13 @@ def check(folder, seed):
 
 
 def test_a_headline_never_contradicts_the_gate_or_the_paired_difference(tmp_path):
-    for seed in range(12):
+    for seed in range(8):
         check(tmp_path, seed)
 
 
 @pytest.mark.slow
 def test_nor_does_it_in_many_more_runs_of_every_kind(tmp_path):
-    seen = Counter(kind for seed in range(12, 100) for kind in check(tmp_path, seed))
+    seen = Counter(kind for seed in range(8, 100) for kind in check(tmp_path, seed))
     questions = ("happened", "got worse", "changed", "is missing", "falls short", "is not settled")
     assert {*(f"What {kind}" for kind in questions), "PASS", "WARN", "SIGNED OFF", "stopped early"} <= set(
         seen

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 
 import pytest
 from click import unstyle
@@ -20,23 +21,25 @@ from report_support import HOSTILE, imported, row
 from support import Project
 
 
-def _project(tmp_path_factory, files):
+def _ran(tmp_path_factory, files, code):
     project = Project(tmp_path_factory.mktemp("project")).write(files)
-    return project, evalpin.open_store(project.store)
+    own = {"XDG_CONFIG_HOME": str(tmp_path_factory.mktemp("config")), "GITHUB_ACTIONS": ""}
+    result = project.text(
+        "run", env=own | {"EVALPIN_STORE": str(project.store), "EVALPIN_REMOTE": "off"}, code=code
+    )
+    return evalpin.open_store(project.store), result
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    project, store = _project(tmp_path_factory, MODELS)
-    project.text("run", code=5)
+    store, _ = _ran(tmp_path_factory, MODELS, code=5)
     cell = evalpin.show(store, "latest").log.run.cell
     return store, [evalpin.show(store, run_id) for run_id in cell.runs]
 
 
 @pytest.fixture(scope="module")
 def teams(tmp_path_factory):
-    project, store = _project(tmp_path_factory, TEAMS)
-    return store, project.text("run", code=1)
+    return _ran(tmp_path_factory, TEAMS, code=1)
 
 
 def formats(store, terminal_text):
@@ -129,7 +132,7 @@ def test_hostile_names_stay_text_in_a_comparison(store):
 
 def test_four_shards_and_three_classes_make_one_full_confusion_matrix(teams):
     store, result = teams
-    found = classifier_of(ReportEvidence(store, store.log(evalpin.show(store, "latest").run_id)))
+    found = classifier_of(ReportEvidence(store, evalpin.show(store, "latest").log))
     assert found.rows == [("billing", [18, 2, 0, 0]), ("legal", [0, 20, 0, 0]), ("sales", [0, 7, 12, 1])]
     page, markdown = evalpin.render(store), evalpin.render(store, format="markdown")
     assert page.count('<table class="confusion">') == 1
@@ -141,8 +144,7 @@ def test_four_shards_and_three_classes_make_one_full_confusion_matrix(teams):
 def test_shards_add_up_to_what_one_attempt_would_have_found(teams):
     store, _ = teams
     found = classifier_of(ReportEvidence(store, evalpin.show(store, "latest").log))
-    app = {}
-    exec("\n".join(text[8:] for text in TEAMS["app.py"].splitlines()), app)
+    app = runpy.run_path(store.root.parent / "app.py")
     cases = map(json.loads, TEAMS["cases.jsonl"].splitlines())
     block = PredictiveBlock(positive="billing", thresholds=(0.3, 0.7), average="macro").model_dump()
     whole = reports.predictive(block, [(case["expected"], app["route"](case["input"])) for case in cases])
