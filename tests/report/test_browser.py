@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import evalpin
 from browser_support import CHROMIUM, chromium
+from comparison_support import MODELS, TEAMS
 from report_support import HOSTILE, MATRIX, SUITE, compared, hostile, imported, regression, row, tickets
 from support import ROOT
 
@@ -51,7 +52,7 @@ def test_a_reviewer_filters_opens_a_lost_case_and_follows_the_baseline(store, vi
     run = regression(store)
     page = visit()
     expect(page.get_by_role("heading", level=1)).to_have_text("BLOCK a rule failed")
-    expect(page.locator(".answers code")).to_have_text("passed")
+    expect(page.locator(".answers code")).to_have_text(["no-regression", "passed"])
     names, count = page.locator(".case .name"), page.get_by_role("status")
     expect(names.first).to_have_text("ticket-050")
 
@@ -151,6 +152,19 @@ def _matrix(project, store):
     return {}, "MODEL=good"
 
 
+def _teams(project, store):
+    evalpin.run(store, project.write(TEAMS).path)
+    return {}, "another answer"
+
+
+def _variants(project, store):
+    rows = [row(f"c{n}", n < 9 * k, variant=text) for k, text in enumerate(HOSTILE[:4]) for n in range(30)]
+    imported(
+        store, [*rows, row("c0", None, variant="partial", error="boom"), row("c1", True, variant="partial")]
+    )
+    return {}, "is best"
+
+
 def _broken(project, store):
     imported(store, [])
     return {}, "What broke"
@@ -161,7 +175,7 @@ def _hostile(project, store):
     return {}, "forged"
 
 
-@pytest.mark.parametrize("make", [_suite, _history, _matrix, _broken, _hostile])
+@pytest.mark.parametrize("make", [_suite, _history, _matrix, _teams, _variants, _broken, _hostile])
 def test_a_page_is_accessible_and_fits_in_light_and_dark_on_a_desktop_and_a_phone(
     project, store, visit, make
 ):
@@ -177,3 +191,47 @@ def test_a_page_is_accessible_and_fits_in_light_and_dark_on_a_desktop_and_a_phon
         findings = page.evaluate("axe.run()")["violations"]
         assert [(found["id"], found["impact"], found["nodes"][0]["html"]) for found in findings] == []
     assert len(backgrounds) == 2
+
+
+def test_on_a_phone_the_failed_rule_is_on_the_first_screen(store, visit):
+    regression(store)
+    page = visit(390)
+    page.set_viewport_size({"width": 390, "height": 560})  # what a browser's own bars leave of a small phone
+    rule = page.locator(".verdict").get_by_text("it must not fall by more than 0.02")
+    expect(rule).to_be_in_viewport(ratio=1)
+    rule.get_by_role("link", name="no-regression").press("Enter")
+    expect(page.locator("#rules .rule").first).to_be_in_viewport()
+
+
+def test_a_wide_matrix_shows_that_it_scrolls_and_prints_whole(project, store, visit):
+    evalpin.run_matrix(store, project.write(MODELS).path)
+    page = visit(390)
+    table = page.get_by_role("group", name="Matrix cells")
+    table.scroll_into_view_if_needed()
+    box = table.bounding_box()
+
+    def strip(x):
+        """A few pixels of the header's padding, where there is no text."""
+        return page.screenshot(clip={"x": x, "y": table.bounding_box()["y"] + 7, "width": 2, "height": 2})
+
+    def shaded_edges():
+        plain = strip(box["x"] + box["width"] / 2)
+        return [strip(x) != plain for x in (box["x"] + 8, box["x"] + box["width"] - 10)]
+
+    assert shaded_edges() == [False, True]
+    table.press("ArrowRight")
+    page.wait_for_function("table => table.scrollLeft > 0", arg=table.element_handle())
+    table.evaluate("table => table.scrollTo(table.scrollWidth, 0)")
+    assert shaded_edges() == [True, False]
+
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4 without its margins
+    page.emulate_media(media="print")
+    right_ends = "parts => parts.map(part => part.getBoundingClientRect().right)"
+    parts = page.locator("#matrix tbody :is(.badge, .figure)")
+    assert (
+        parts.count() > 50
+        and 0 < min(parts.evaluate_all(right_ends)) < max(parts.evaluate_all(right_ends)) < 700
+    )
+    assert table.evaluate("table => table.scrollWidth == table.clientWidth")
+    last = page.locator("#matrix td").last
+    assert last.evaluate("cell => getComputedStyle(cell, '::before').content") == '"total cost (USD)"'

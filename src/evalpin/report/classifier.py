@@ -15,7 +15,7 @@ MAX_GRID_CLASSES = 30
 """With more classes, the commonest wrong answers are listed instead of a matrix."""
 
 _MISTAKES = 25
-_NO_CLASS = "no such class"
+_NO_CLASS = "another answer"
 
 Part = Mapping[str, Any]
 """What one attempt reported."""
