@@ -36,6 +36,7 @@ nav:
   - Gate a change:
       - ci.md
       - baselines.md
+      - bisect.md
       - sequential.md
       - reports.md
       - methods.md

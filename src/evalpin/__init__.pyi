@@ -9,6 +9,9 @@ from evalpin.engine.acts.labels.sheet import label_sheet as label_sheet
 from evalpin.engine.acts.names import signoff as signoff
 from evalpin.engine.acts.names import tag as tag
 from evalpin.engine.baselines.promote import promote as promote
+from evalpin.engine.bisect.bisect import bisect as bisect
+from evalpin.engine.bisect.result import Bisection as Bisection
+from evalpin.engine.bisect.result import TriedCommit as TriedCommit
 from evalpin.engine.check.causes import Cause as Cause
 from evalpin.engine.check.compare import CaseDifference as CaseDifference
 from evalpin.engine.check.compare import CheckResult as CheckResult
@@ -55,6 +58,7 @@ from evalpin.errors import MissingObjectError as MissingObjectError
 from evalpin.errors import NotFoundError as NotFoundError
 from evalpin.errors import RemoteError as RemoteError
 from evalpin.errors import StoreError as StoreError
+from evalpin.errors import UnrestorableError as UnrestorableError
 from evalpin.errors import UnsupportedError as UnsupportedError
 from evalpin.errors import UsageError as UsageError
 from evalpin.findings import AuditFinding as AuditFinding

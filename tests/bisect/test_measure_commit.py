@@ -10,6 +10,9 @@ import pytest
 import evalpin
 from commits_support import CHECK, RUNNER, Repository, graded, passed
 from evalpin.engine.commits import UnrestorableError, suite_differs
+from evalpin.engine.commits.present import Present
+from evalpin.engine.commits.restore import pin_commit
+from evalpin.report.history import history_of
 from support import jsonl, wheel
 
 CONFIGURED = "echo $EVALPIN_SUBJECT_CONFIG | tr -dc 0-9"
@@ -52,11 +55,10 @@ def test_the_run_is_not_latest_nor_in_the_history_nor_a_source_of_approved_cases
     assert repository.measure(old, reuse=False).run_id != measured.run_id
     assert evalpin.show(store, "latest").run_id == own.run_id
 
-    from evalpin.report.history import history_of
-
     assert [point.run.run_id for point in history_of(store, own, 10).points] == [own.run_id]
 
 
+@pytest.mark.slow
 def test_settings_variables_and_a_matrix_in_a_subfolder_of_a_shallow_clone(repository, tmp_path):
     def files(config, variable):
         keys = {"version": 2, "root": "..", "framework_definition": ["evals/check.sh"]}
@@ -96,6 +98,7 @@ def test_a_link_of_the_commit_leads_no_write_out_of_the_scratch_checkout(reposit
     assert not list(outside.iterdir())
 
 
+@pytest.mark.slow
 def test_a_suites_system_is_the_commits_and_its_evaluators_are_the_present_ones(repository):
     old = repository.commit({"oloproof.yaml": suite(), "cases.jsonl": CASES, "app.py": APP})
     promoted = evalpin.run(store := repository.open(), repository.path)
@@ -107,6 +110,7 @@ def test_a_suites_system_is_the_commits_and_its_evaluators_are_the_present_ones(
     assert passed(repository.measure(old)) == 2
 
 
+@pytest.mark.slow
 def test_pytest_runs_the_present_tests_and_settings_and_none_of_the_commits(repository):
     manifest = (
         "[project]\nname = 'app'\nversion = '{}'\n\n[tool.pytest.ini_options]\npython_functions = '{}'\n"
@@ -124,9 +128,6 @@ def test_pytest_runs_the_present_tests_and_settings_and_none_of_the_commits(repo
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_promptfoo_has_the_commits_prompts_and_the_present_tests(repository, version):
-    from evalpin.engine.commits.present import Present
-    from evalpin.engine.commits.restore import pin_commit
-
     def config(prompt, word):
         return {
             "prompts": [prompt],
@@ -145,6 +146,7 @@ def test_promptfoo_has_the_commits_prompts_and_the_present_tests(repository, ver
     assert json.loads(store.read(digest)) == config("old", "b")
 
 
+@pytest.mark.slow
 def test_nested_submodules_are_the_commits_also_where_the_clone_lacks_them(repository, tmp_path):
     inner, outer = Repository(tmp_path / "inner"), Repository(tmp_path / "outer")
     inner.commit({"good": "19"})
@@ -170,6 +172,7 @@ def test_nested_submodules_are_the_commits_also_where_the_clone_lacks_them(repos
         second.measure(old)
 
 
+@pytest.mark.slow
 def test_a_submodule_that_was_removed_since_is_fetched_from_its_relative_address(repository, tmp_path):
     Repository(tmp_path / "data").commit({"good": "19"})
     repository.git("submodule", "add", "../data", "data")
@@ -233,9 +236,6 @@ def test_files_in_git_lfs_are_the_commits(repository, tmp_path):
     ],
 )
 def test_other_dependencies_than_the_installed_ones_are_refused(repository, name, before, harmless, after):
-    from evalpin.engine.commits.present import Present
-    from evalpin.engine.commits.restore import pin_commit
-
     (repository.path / "node_modules").mkdir()
     old = repository.commit({**graded(), "good": "5", "requirements-ci.txt": "-r pinned.txt", name: before})
     repository.commit({name: harmless, "docs/requirements.txt": "sphinx"})
@@ -286,6 +286,7 @@ def install(site, source, files, editable):
 
 
 @pytest.mark.parametrize("editable", [True, False])
+@pytest.mark.slow
 def test_an_install_of_the_working_tree_never_runs_for_the_commit(repository, site, editable):
     command = "python -c 'import app; print(app.N)'"
     before_it = repository.commit({**graded(command, subject=["lib/"]), "lib/other.py": ""})
@@ -302,6 +303,7 @@ def test_an_install_of_the_working_tree_never_runs_for_the_commit(repository, si
         repository.measure(unpinned)
 
 
+@pytest.mark.slow
 def test_a_run_that_had_the_commits_packages_stands_for_it(repository, site):
     old = repository.commit({**graded(), "good": "5", "requirements.txt": "a==1"})
     (site / "a-1.dist-info").mkdir()
@@ -357,6 +359,7 @@ def test_a_variable_that_redirects_git_is_refused(repository, monkeypatch):
         repository.measure(old)
 
 
+@pytest.mark.slow
 def test_a_run_at_the_remote_is_taken_and_no_other_is_read(repository, tmp_path):
     remote = (tmp_path / "remote").as_uri()
     store, runs = repository.open(remote), {}

@@ -65,3 +65,20 @@ class Repository(Project):
         """Every file of the checkout and of its repository, apart from the store."""
         files = (path for path in self.path.rglob("*") if path.is_file() and self.store not in path.parents)
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+NOISY = """\
+od -An -N{bytes} -v -w2 -tu2 /dev/urandom | awk -v chance="$(cat chance)" '
+  {{ passed = $1 < chance * 65536 ? "true" : "false" }}
+  {{ printf "{{\\"case_id\\":\\"c%d\\",\\"criterion\\":\\"passed\\",\\"passed\\":%s}}\\n", NR, passed }}
+' >$EVALPIN_OUT/s.jsonl
+"""
+
+
+def noisy_history(repository, cases, culprit, length=64):
+    """Commits that all differ, whose cases pass by chance: 85% of the time, and from `culprit` on 75%."""
+    repository.write({**graded(subject=["chance", "number"]), "check.sh": NOISY.format(bytes=2 * cases)})
+    chances = ["0.75" if number >= culprit else "0.85" for number in range(length + 1)]
+    return [
+        repository.commit({"chance": chance, "number": str(number)}) for number, chance in enumerate(chances)
+    ]

@@ -32,6 +32,7 @@ COMMANDS = {
         "promote": "decide",
         "signoff": "decide",
         "plan": "plan",
+        "bisect": "bisect",
     },
     "Judges and editors": {"labels": "labels", "validate": "labels", "schema": "doctor"},
     "Look": {

@@ -16,7 +16,7 @@ from evalpin.engine.store import Store, locate
 from evalpin.errors import UsageError
 
 
-def _host_options(function: Callable[..., Reply]) -> Callable[..., Reply]:
+def host_options(function: Callable[..., Reply]) -> Callable[..., Reply]:
     options = [
         click.option(
             "--isolation",
@@ -42,7 +42,7 @@ def _host_options(function: Callable[..., Reply]) -> Callable[..., Reply]:
 
 
 @contextmanager
-def _executing(
+def executing(
     common: CommonOptions, store: Store, executor: str, scheduler: str | None, **options: Any
 ) -> Iterator[dict[str, Any]]:
     """Connects to the cluster, if any, starts the progress display, and yields the options for the engine."""
@@ -89,11 +89,11 @@ def _executing(
     "--tape", metavar="RUN", help="Answer requests from this run's tape, and call out for the rest."
 )
 @click.option("--offline", is_flag=True, help="With --tape: never call out.")
-@_host_options
+@host_options
 def run(common: CommonOptions, target: str, no_gate: bool, **options: Any) -> Reply:
     """Run a workflow in the sandbox, keep its evidence, and gate it."""
     store = common.store(target, create=True)
-    with _executing(common, store, **options) as ready:
+    with executing(common, store, **options) as ready:
         runs = evalpin.run_matrix(store, target, gate=not no_gate, **ready)
     reply = reply_for(store, runs, matrix=runs[0].log.run.cell is not None)
     if store.root.resolve() == locate(common.store_path).resolve():
@@ -107,10 +107,10 @@ def run(common: CommonOptions, target: str, no_gate: bool, **options: Any) -> Re
 @click.argument("reference", metavar="RUN")
 @click.option("--live", is_flag=True, help="Call out again, not to the tape, and report what changed.")
 @click.option("--build-toolchain", is_flag=True, help="Install the package versions that the run recorded.")
-@_host_options
+@host_options
 def replay(common: CommonOptions, reference: str, **options: Any) -> Reply:
     """Execute a past run again from the store alone, and compare."""
     store = common.store()
-    with _executing(common, store, **options) as ready:
+    with executing(common, store, **options) as ready:
         replayed = evalpin.replay(store, reference, **ready)
     return reply_for(store, [replayed])

@@ -15,9 +15,10 @@ from evalpin.engine.commits.workflow_keys import Keys, combined_keys, lockfile_o
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.pin.resolve import resolve
 from evalpin.engine.pin.runner_lockfile import RunnerLockfile
+from evalpin.engine.pin.snapshot import StatCache
 from evalpin.engine.pin.workflow_file import LockfileKeys
 from evalpin.engine.workflow import Workflow
-from evalpin.errors import ConfigError, UnrestorableError
+from evalpin.errors import UnrestorableError, UsageError
 from evalpin.files.removal import remove
 from evalpin.phrases import some
 from evalpin.records.workflow import FrameworkDefinition, Tree
@@ -47,7 +48,7 @@ def pin_commit(present: Present, reference: str, *, installed_dependencies: bool
             raise UnrestorableError(reason)
         with scratch_checkout(present.top, commit, present.from_top("."), present.mounts) as scratch:
             return _Restorer(present, commit, scratch).pin(installed_dependencies)
-    except (ConfigError, UnrestorableError) as error:
+    except UsageError as error:
         raise refusal(commit, error) from None
 
 
@@ -170,6 +171,7 @@ class _Restorer:
                 )
                 self._place(path).write_bytes(content)
             resolution = resolve(self.store, self.file, secrets=self.present.secrets)
+        StatCache(self.store, self.file).discard()
         if sections := self._other_sections(resolution):
             raise UnrestorableError(
                 f"the suite's settings in {some(list(sections))} cannot be carried into it"

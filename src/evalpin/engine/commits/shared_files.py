@@ -1,7 +1,6 @@
 """Files that hold some of the suite and some of the subject, and how to take each half from another commit."""
 
 import json
-import posixpath
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from evalpin.files.mentions import text_of
 from evalpin.records.workflow import RunnerVersion
 from evalpin.runners.frameworks.layout.promptfoo_suite import SUBJECT_KEYS
 from evalpin.runners.frameworks.promptfoo import PromptfooRunner
+from evalpin.runners.languages.npm_project import manifest
 from evalpin.suite.adapter.runner import suite_file
 from evalpin.suite.config.load import keep_versions_as_typed
 
@@ -70,8 +70,8 @@ def differing_sections(present: Mapping[str, Any], old: Mapping[str, Any]) -> di
 
 def with_present_sections(present: Path, old: Path, sections: Collection[str]) -> bytes:
     """An old manifest with the framework's sections of the present one. The caller checks the result."""
-    if posixpath.basename(old) == "package.json":
-        return as_yaml(_with_keys(Document.read(old).data, _json_of(present), sections))
+    if old.name == "package.json":
+        return as_yaml(_with_keys(manifest(old.parent), manifest(present.parent), sections))
     kept = [part for part in _HEADER.split(text_of(old)) if not _is_among(part, sections)]
     taken = [part for part in _HEADER.split(text_of(present)) if _is_among(part, sections)]
     return "".join([*kept, "\n", *taken]).encode()
@@ -81,10 +81,6 @@ def _is_among(part: str, sections: Collection[str]) -> bool:
     """Whether a part of a TOML or INI file is one of these sections, or lies in one."""
     header = part.partition("]")[0].strip("[ ") if part.startswith("[") else ""
     return any(f"{header}.".startswith(f"{section}.") for section in sections)
-
-
-def _json_of(file: Path) -> Any:
-    return Document.read(file).data if file.is_file() else {}
 
 
 def _with_keys(old: Any, present: Any, names: Collection[str]) -> Any:

@@ -106,8 +106,9 @@ def _environment(present: Keys, old: Keys, project: Path) -> Keys:
     return environment
 
 
-def _service(keys: Any, project: Path) -> Any:
-    container = _mapping(keys).get("container")
+def _service(written: Any, project: Path) -> Keys:
+    keys = _mapping(written)
+    container = keys.get("container")
     return keys | {"container": _image(container, project)} if isinstance(container, str) else keys
 
 

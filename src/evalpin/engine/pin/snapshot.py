@@ -58,6 +58,10 @@ class StatCache:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 self._file.write_bytes(digest_of(body).encode() + b"\n" + body)
 
+    def discard(self) -> None:
+        """Removes the cache of a project that is about to vanish."""
+        self._file.unlink(missing_ok=True)
+
 
 def _stat_key(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
