@@ -18,6 +18,12 @@ inputs:
   approved:
     description: Whether to accept this commit's own evalpin.lock in place of the protected branch's.
     default: "false"
+  comment:
+    description: Whether to keep one comment on the pull request up to date. It needs the permission `pull-requests` to be `write`.
+    default: "false"
+  token:
+    description: The token that writes the comment.
+    default: ${{ github.token }}
   args:
     description: More arguments for `evalpin run`, split at spaces and never evaluated.
     default: ""
@@ -27,7 +33,7 @@ inputs:
 
 outputs:
   exit-code:
-    description: The exit code of `evalpin run`.
+    description: The exit code of the gate.
     value: ${{ steps.gate.outputs.exit-code }}
   reports:
     description: The folder that holds report.html, report.md and junit.xml.
@@ -56,15 +62,13 @@ runs:
         GATE_BASELINE: ${{ inputs.baseline }}
         GATE_APPROVED: ${{ inputs.approved }}
         GATE_ARGS: ${{ inputs.args }}
-        GATE_HEAD_REPOSITORY: ${{ github.event.pull_request.head.repo.full_name }}
+        GATE_COMMENT: ${{ inputs.comment }}
+        EVALPIN_COMMENT_TOKEN: ${{ inputs.token }}
       run: |
         work=$(mktemp -d "$RUNNER_TEMP/gate.XXXXXX")
-        export EVALPIN_STORE="$work/store" GATE_REPORTS="$work/reports" GATE_ROLE=proposal
-        if [ "${GATE_HEAD_REPOSITORY:-$GITHUB_REPOSITORY}" != "$GITHUB_REPOSITORY" ] || [ "$GITHUB_ACTOR" = "dependabot[bot]" ]; then
-          GATE_ROLE=guest
-        elif [ "$GITHUB_REF" = "refs/heads/$GATE_BRANCH" ] && [ -z "$GATE_HEAD_REPOSITORY" ]; then
-          GATE_ROLE=merged
-        fi
+        export EVALPIN_STORE="$work/store" GATE_REPORTS="$work/reports"
+        unset GATE_ROLE # The event and git decide the role.
+        [ "$GATE_COMMENT" = true ] || unset EVALPIN_COMMENT_TOKEN
         code=0
         bash "$GITHUB_ACTION_PATH/action/gate.sh" || code=$?
         printf '%s\n' "exit-code=$code" "reports=$GATE_REPORTS" "store=$EVALPIN_STORE" >>"$GITHUB_OUTPUT"

@@ -1,5 +1,5 @@
 # .github/workflows/evalpin.yml. Replace OWNER/REPOSITORY@COMMIT with your copy of Evalpin.
-on: {pull_request: {}, push: {branches: [main]}}
+on: {pull_request: {}, merge_group: {}, push: {branches: [main]}}
 permissions: {contents: read}
 jobs:
   gate:

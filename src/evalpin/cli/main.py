@@ -24,6 +24,7 @@ COMMANDS = {
         "lock": "pin",
         "run": "run",
         "replay": "run",
+        "ci": "ci",
     },
     "Decide": {
         "import": "decide",

@@ -68,6 +68,8 @@ class BaselineDistance(Model):
     commit: str | None = None
     behind: int | None = None
     """By how many commits it is behind. None if it is not known to be of that commit or of an ancestor."""
+    measured: bool = False
+    """Whether a run of that commit's subject under the present suite served, and not a promoted run."""
 
 
 class MergeTarget(Model):
@@ -75,6 +77,17 @@ class MergeTarget(Model):
 
     commit: str
     baselines: tuple[BaselineDistance, ...] = ()
+
+    def with_measured(self, names: Iterable[str]) -> "MergeTarget":
+        """Marks the baselines that were measured. One that was never promoted is of the target itself."""
+        baselines = {baseline.name: baseline for baseline in self.baselines}
+        for name in names:
+            unpromoted = BaselineDistance(name=name, commit=self.commit, behind=0)
+            baselines[name] = baselines.get(name, unpromoted).replace(measured=True)
+        return self.replace(baselines=tuple(baselines.values()))
+
+    def measured_commit(self, name: str) -> str | None:
+        return next((each.commit for each in self.baselines if each.name == name and each.measured), None)
 
 
 class WorkflowRun(Record):

@@ -1,5 +1,6 @@
 """`render`: the text of a run's report, in any format."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from evalpin.engine.read.content import Content
@@ -45,3 +46,12 @@ def render(
         return html.run(report) if format == "html" else markdown.run(report)
 
     return store.fetch_for(write)
+
+
+def render_cells(
+    store: Store, runs: Sequence[Run], *, format: Literal["html", "markdown", "junit"], content: Content
+) -> str:
+    """Returns the report of a run, or of all cells of a matrix. Only JUnit has them all; a page is of the gravest."""
+    if format != "junit":
+        return render(store, gravest_first(runs)[0], format=format, content=content)
+    return store.fetch_for(lambda reader: junit.runs([RunReport(reader, run, content) for run in runs]))

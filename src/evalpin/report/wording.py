@@ -117,11 +117,12 @@ def distances(run: Run) -> Iterator[str]:
     if target := run.log.run.merges_into:
         into = f"{target.commit[:12]}, which this merges into"
         for one in target.baselines:
+            which = "a run, under this suite," if one.measured else "the run"
             if one.behind == 0:
-                yield f"{one.name} is the run of commit {into}"
+                yield f"{one.name} is {which} of commit {into}"
             elif one.behind and one.commit:
                 behind = counted(one.behind, "commit")
-                yield f"{one.name} is the run of commit {one.commit[:12]}, {behind} behind {into}"
+                yield f"{one.name} is {which} of commit {one.commit[:12]}, {behind} behind {into}"
             else:
                 own = f"commit {one.commit[:12]}" if one.commit else "no known commit"
                 yield f"{one.name} is a run of {own}; it is not known how far that is from {into}"

@@ -90,10 +90,10 @@ def _reply(transfer: evalpin.Transfer, verb: str, preposition: str, code: ExitCo
     counts = {"run": transfer.runs, "act": transfer.acts, "object": transfer.objects, "byte": transfer.bytes}
     moved = ", ".join(counted(count, name) for name, count in counts.items() if count) or "nothing"
     summary = f"{verb} {moved} {preposition} {line(transfer.place, 400)}."
-    return Reply(transfer.to_json(), [summary], code, _notices(transfer))
+    return Reply(transfer.to_json(), [summary], code, transfer_notices(transfer))
 
 
-def _notices(transfer: evalpin.Transfer) -> Iterator[str]:
+def transfer_notices(transfer: evalpin.Transfer) -> Iterator[str]:
     yield from transfer.notices
     for reason, count in Counter(transfer.withheld.values()).items():
         yield f"{counted(count, 'object')} stayed behind: {reason}"

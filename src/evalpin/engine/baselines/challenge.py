@@ -35,10 +35,10 @@ def challenge(history: NameHistory, log: RunLog, holder: RunId, *, automatic: bo
     store, name = history.store, history.name
     policy = store.fetch_record(GatePolicy, log.run.parts.gate_policy)
     as_own = _is_own_baseline(history, log, policy, automatic) and _is_outdated(
-        history, log.run.source("baseline"), holder
+        history, log, log.run.source("baseline"), holder
     )
     as_named = name in policy.baseline_names and _is_outdated(
-        history, log.run.rule_baselines.get(name), holder
+        history, log, log.run.rule_baselines.get(name), holder
     )
     if holder == log.run_id or not (as_own or as_named):
         cells = store.fetch_for(related.matrix_runs, log)
@@ -61,14 +61,17 @@ def _is_own_baseline(history: NameHistory, log: RunLog, policy: GatePolicy, auto
     return _was_promoted(history, log.run.source("baseline"))
 
 
-def _is_outdated(history: NameHistory, used: RunId | None, holder: RunId) -> bool:
-    """Whether `used`, the baseline that a run had, is older than `holder`, as far as anyone can tell."""
+def _is_outdated(history: NameHistory, log: RunLog, used: RunId | None, holder: RunId) -> bool:
+    """Whether `used`, the baseline that `log` had, is older than `holder`, as far as anyone can tell."""
     if not used:
         return True
     store = history.store
     if used in _cells(store.fetch_log(holder)):
         return False
     commits = [store.fetch_for(place_of, store.fetch_log(run_id)).commit for run_id in (used, holder)]
+    # An earlier run of the same subject can serve as the measure of a commit, though it names another.
+    if log.run.merges_into and (measured := log.run.merges_into.measured_commit(history.name)):
+        return history.compare(measured, commits[1]) not in (0, 1)
     order = history.compare(*commits)
     # A baseline that was measured at the holder's commit, as under a new suite, stands in for the holder.
     return order != 1 and (order != 0 or _was_promoted(history, used))

@@ -1,7 +1,7 @@
 """The main job: check a workflow against its pin, execute it, and gate the result."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -121,9 +121,14 @@ def _run(store: Store, resolution: Resolution, options: RunOptions) -> list[Run]
     return execute(store, prepare(store, resolution, options), options)
 
 
-def prepare(store: Store, resolution: Resolution, options: RunOptions) -> list[PreparedRun]:
-    """Prepares one run for each cell. All that can be refused is refused here."""
-    lock = _check_pin(store, resolution, options)
+def prepare(
+    store: Store, resolution: Resolution, options: RunOptions, measured: Mapping[str, RunId] = {}
+) -> list[PreparedRun]:
+    """Prepares one run for each cell. All that can be refused is refused here.
+
+    With the option `merges_into`, the `measured` runs stand for the baselines of those names.
+    """
+    lock = check_pin(store, resolution, options)
     if options.get("offline") and not options.get("tape"):
         raise UsageError("--offline needs --tape RUN")
     resumes = options.get("resume") not in (None, False)
@@ -132,10 +137,10 @@ def prepare(store: Store, resolution: Resolution, options: RunOptions) -> list[P
     if options.get("retry_errors") and not resumes:
         raise UsageError("--retry-errors needs --resume")
     tidy(store)
-    return _RunPreparer(store, resolution, options, lock).prepare_all()
+    return _RunPreparer(store, resolution, options, lock).prepare_all(measured)
 
 
-def _check_pin(store: Store, resolution: Resolution, options: RunOptions) -> LockFile | None:
+def check_pin(store: Store, resolution: Resolution, options: RunOptions) -> LockFile | None:
     """Checks the workflow against its lock and its expected digest. Returns the lock, if one is in force."""
     expect, lock_from = options.get("expect"), options.get("lock_from")
     # An unset variable in a CI script gives an empty option, which must not turn the check off.
@@ -160,7 +165,7 @@ class _RunPreparer(NamedTuple):
     options: RunOptions
     lock: LockFile | None
 
-    def prepare_all(self) -> list[PreparedRun]:
+    def prepare_all(self, measured: Mapping[str, RunId]) -> list[PreparedRun]:
         """Prepares one run for each cell. What the cells share is looked up once."""
         resolution, options, lock = self.resolution, self.options, self.lock
         cells, workflows = zip(*resolution.cells, strict=True)
@@ -181,6 +186,8 @@ class _RunPreparer(NamedTuple):
         target, kept = earlier_runs.for_merge_target(
             self.store, resolution.project, options.get("merges_into"), options.get("baseline"), policy
         )
+        if target and measured:
+            target, kept = target.with_measured(measured), {**kept, **measured}
         baselines = earlier_runs.baselines_for(self.store, options.get("baseline"), policy, cells, kept)
         prepared_runs = []
         for run_id, values, workflow, (baseline, notices), taped, resumed in zip(

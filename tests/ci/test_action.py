@@ -1,5 +1,6 @@
 """The GitHub action and the GitLab recipe: their own steps, against a local git remote and a `file://` store."""
 
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 import evalpin
+from ci_support import GitHub
 from frameworks_support import tool
 from support import EVALPIN, ROOT, Project
 
@@ -71,17 +73,18 @@ class Forge:
         machine.git("-C", "work", "checkout", "--detach")
         return machine.path
 
-    def github(self, branch, *, fork=False, install=False, **inputs):
+    def github(self, branch, *, fork=False, install=False, api_url="", **inputs):
         """Runs the action's `run` steps as GitHub does. Its one `uses` step uploads the reports."""
         machine = self.checkout(branch)
         if not install:
             (machine / "evalpin/bin").mkdir(parents=True)
             (machine / "evalpin/bin/evalpin").symlink_to(EVALPIN)
         proposed = "" if branch == "main" else "guest/project" if fork else "team/project"
-        values = {
-            "github.event.repository.default_branch": "main",
-            "github.event.pull_request.head.repo.full_name": proposed,
-        }
+        values = {"github.event.repository.default_branch": "main", "github.token": "the-job's-token"}
+        event = {"repository": {"default_branch": "main"}}
+        if proposed:
+            event["pull_request"] = {"number": 1, "head": {"sha": "a" * 40, "repo": {"full_name": proposed}}}
+        (machine / "event.json").write_text(json.dumps(event))
 
         def expand(text):
             return re.sub(r"\$\{\{ (.*?) \}\}", lambda match: values[match[1]], text)
@@ -94,6 +97,9 @@ class Forge:
             "GITHUB_ACTIONS": "true",
             "GITHUB_ACTION_PATH": ROOT,
             "GITHUB_ACTOR": "author",
+            "GITHUB_API_URL": api_url,
+            "GITHUB_EVENT_NAME": "pull_request" if proposed else "push",
+            "GITHUB_EVENT_PATH": machine / "event.json",
             "GITHUB_REPOSITORY": "team/project",
             "GITHUB_REF": "refs/pull/1/merge" if proposed else "refs/heads/main",
             "RUNNER_TEMP": machine,
@@ -133,7 +139,7 @@ def test_the_action_passes_promotes_and_blocks_a_regression(forge):
     assert job.code == 3 and "has no evalpin.lock here yet" in job.log, job.log
     forge.merge("adopt")
     job = forge.github("main")
-    assert job.code == 3 and "The baseline main is now run" in job.log, job.log
+    assert job.code == 3 and "is the first baseline 'main'" in job.log, job.log
     first = forge.baseline()
 
     forge.commit("harmless", HARMLESS)
@@ -145,7 +151,11 @@ def test_the_action_passes_promotes_and_blocks_a_regression(forge):
     assert (second := forge.baseline()) != first
 
     forge.commit("regression", REGRESSION)
-    job = forge.github("regression")
+    with GitHub("the-job's-token", head="a" * 40) as github:
+        job = forge.github("regression", comment="true", api_url=github.url)
+    assert [comment["body"].partition("\n")[2].strip() for comment in github.comments] == [
+        job.summary.strip()
+    ]
     assert job.code == 1 and "::error title=date-parser%3A no-regression FAIL::" in job.log, job.log
     assert "**lost**" in job.summary and "dates.py was changed" in job.summary
     assert sorted(file.name for file in job.reports.iterdir()) == ["junit.xml", "report.html", "report.md"]
@@ -164,7 +174,7 @@ def test_only_a_proposal_stops_early(forge):
     forge.merge("harmless")
     merged = forge.github("main")
     assert merged.code == 0 and "stopped after" not in merged.summary, merged.log
-    assert "The baseline main is now run" in merged.log
+    assert "is the first baseline 'main'" in merged.log
 
 
 def test_a_change_cannot_weaken_its_gate_until_it_is_approved(forge):
@@ -209,24 +219,24 @@ def test_the_gitlab_recipe_promotes_and_blocks(forge):
     forge.commit("regression", REGRESSION)
     source = Project(forge.root / "evalpin")  # its install.sh links the installed command, which is quicker
     source.write({"action/install.sh": f'mkdir "$1/bin" && ln -s {EVALPIN} "$1/bin"'})
-    shutil.copy(ROOT / "action/gate.sh", source.path / "action")
     for arguments in (["init"], ["add", "."], ["commit", "--message", "Start"]):
         source.git(*arguments)
     (forge.root / "origin.git").symlink_to(forge.project.path)
-    predefined = {
-        "$CI_DEFAULT_BRANCH": "main",
-        "$CI_MERGE_REQUEST_PROJECT_URL.git": f"{forge.project.path.as_uri()}.git",
-        "GIT_URL": str(source.path),
-        "COMMIT": "HEAD",
-    }
-    from_fork, merge_request, merged = RECIPE["rules"]
-    for branch, rule, code in (
+    predefined = {"GITLAB_CI": "true", "CI_DEFAULT_BRANCH": "main", "CI_PROJECT_ID": "1"}
+    merged = {"CI_PIPELINE_SOURCE": "push", "CI_COMMIT_BRANCH": "main"}
+    merge_request = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_MERGE_REQUEST_PROJECT_ID": "1"}
+    upstream = {"CI_PROJECT_ID": "2", "CI_MERGE_REQUEST_PROJECT_URL": forge.project.path.as_uri()}
+    own = {"EVALPIN_GIT_URL": str(source.path), "EVALPIN_COMMIT": "HEAD"}
+    assert own.keys() == RECIPE["variables"].keys()
+    for branch, event, code in (
         ("main", merged, 3),
         ("regression", merge_request, 1),
-        ("regression", from_fork, 1),
+        ("regression", merge_request | upstream, 1),
     ):
-        variables = {k: predefined.get(v, v) for k, v in (RECIPE["variables"] | rule["variables"]).items()}
         folder = forge.checkout(branch) / "work" / "evals"
+        if "CI_MERGE_REQUEST_PROJECT_URL" in event:
+            Project(folder).git("remote", "remove", "origin")
+        variables = predefined | event | own
         env = os.environ | variables | {"EVALPIN_REMOTE": forge.remote, "TMPDIR": str(forge.root)}
         done = _bash("\n".join(RECIPE["script"]), folder, env)
         assert done.returncode == code, done.stdout

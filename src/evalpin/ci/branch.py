@@ -1,0 +1,112 @@
+"""The protected branch, and where the commit that is checked out stands to it."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from evalpin.engine.git import git
+from evalpin.engine.pin.lock_file import LOCK_FILE
+from evalpin.errors import UsageError
+
+_DEPTHS = (32, 512, 8192, 2**31 - 1)
+"""A shallow clone is deepened in these steps, as far as a question needs. Git takes the last to mean all."""
+
+
+class ProtectedBranch:
+    """Fetches the branch as it is now. Nothing but git's objects and `FETCH_HEAD` changes in the checkout."""
+
+    def __init__(self, folder: Path, origin: str, name: str | None) -> None:
+        self._folder, self._origin = folder, origin
+        self._depths = iter(_DEPTHS)
+        try:
+            self.checked_out = self._git("rev-parse", "--verify", "HEAD^{commit}")
+        except UsageError as error:
+            raise UsageError(f"a CI job needs a git checkout with a commit: {error}") from None
+        self.name = name or self._default_name()
+        self._fetch(f"refs/heads/{self.name}", next(self._depths))
+        self.tip = self._git("rev-parse", "--verify", "FETCH_HEAD^{commit}")
+        self._fetch_own_history(_DEPTHS[0])
+
+    def has_checkout(self) -> bool:
+        """Whether the branch itself has been at the commit that is checked out.
+
+        The commits inside a merged pull request are its ancestors too, but only their sum was approved.
+        """
+        if self.fork_point() != self.checked_out:
+            return False
+        while self.checked_out not in self._git("rev-list", "--first-parent", self.tip).split():
+            if not self.deepen():
+                return False
+        return True
+
+    def has_additions(self) -> bool:
+        """Whether another lock or staged changes lie on top of the commit, as after `git merge --no-commit`."""
+        staged = self._git("diff-index", "--cached", "--name-only", "HEAD", "--")
+        return bool(staged or self._git("diff", "--name-only", "HEAD", "--", LOCK_FILE))
+
+    def fork_point(self) -> str | None:
+        """The newest commit of the branch that the checkout holds, or None if they share no history."""
+        while True:
+            with suppress(UsageError):
+                return self._git("merge-base", self.checked_out, self.tip)
+            if not self.deepen():
+                return None
+
+    def merge_target(self, trial_merge: str | None) -> str:
+        """The commit that a proposal merges into: the branch's tip, unless the checkout is a merge already."""
+        parents = self.parents()
+        is_merge_into_branch = len(parents) > 1 and parents[0] == self.fork_point()
+        if is_merge_into_branch or trial_merge == self.checked_out:
+            return self.fork_point() or self.tip
+        return self.tip
+
+    def parents(self) -> list[str]:
+        """The parents of the commit that is checked out. The commit names them even where a clone is shallow."""
+        header = self._git("cat-file", "commit", self.checked_out).partition("\n\n")[0]
+        return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+
+    def has_lock_at(self, commit: str) -> bool:
+        return bool(self._git("ls-tree", "--name-only", commit, "--", LOCK_FILE))
+
+    def require(self, commit: str) -> None:
+        """Fetches a commit that lies beyond what the clone has."""
+        try:
+            self._git("cat-file", "-e", f"{commit}^{{commit}}")
+        except UsageError:
+            self._fetch(commit, 1)
+
+    def deepen(self) -> bool:
+        """Fetches more of a shallow clone's history. Returns False if there is no more."""
+        if not self._is_shallow() or (depth := next(self._depths, None)) is None:
+            return False
+        self._fetch(f"refs/heads/{self.name}", depth)
+        self._fetch_own_history(depth)
+        return True
+
+    def _fetch_own_history(self, depth: int) -> None:
+        if self.checked_out != self.tip and self._is_shallow():
+            with suppress(UsageError):  # The origin lacks a commit that was made in this job, or in a fork.
+                self._fetch(self.checked_out, depth)
+
+    def _fetch(self, ref: str, depth: int) -> None:
+        limit = [f"--depth={depth}"] if self._is_shallow() else []  # A full clone stays full.
+        options = ["--quiet", "--no-tags", "--no-recurse-submodules", *limit]
+        try:
+            self._git("fetch", *options, "--", self._origin, ref)
+        except UsageError as error:
+            raise UsageError(f"cannot fetch {ref} from {self._shown_origin()}: {error}") from None
+
+    def _default_name(self) -> str:
+        answer = self._git("ls-remote", "--symref", "--", self._origin, "HEAD")
+        if not (match := re.match(r"ref: refs/heads/(\S+)", answer)):
+            raise UsageError(f"{self._shown_origin()} has no default branch; name one with --branch")
+        return match[1]
+
+    def _shown_origin(self) -> str:
+        return re.sub(r"//.*@", "//", self._origin)  # An address may hold a token.
+
+    def _is_shallow(self) -> bool:
+        return self._git("rev-parse", "--is-shallow-repository") == "true"
+
+    def _git(self, *arguments: str) -> str:
+        return git(self._folder, *arguments).decode(errors="replace").strip()

@@ -1,0 +1,148 @@
+"""Runs the commit that is checked out under the lock and against the baselines that hold for it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalpin.ci.baselines import Baselines
+from evalpin.ci.branch import ProtectedBranch
+from evalpin.ci.trigger import Role, Trigger
+from evalpin.engine.acts.names import check_name
+from evalpin.engine.execute.run import RunOptions, check_pin, execute, prepare
+from evalpin.engine.pin.lock_file import LOCK_FILE
+from evalpin.engine.pin.resolution import Resolution
+from evalpin.engine.pin.resolve import resolve
+from evalpin.engine.read.promoted import promoted_for
+from evalpin.engine.read.view import Run
+from evalpin.engine.store import Store
+from evalpin.errors import UsageError
+
+DEFAULT_BASELINE = "main"
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What the CI file says. Where it is silent, the trigger or the workflow's policy decides."""
+
+    file: Path
+    role: Role | None = None
+    branch: str | None = None
+    origin: str | None = None
+    approved: bool = False
+    """Whether to accept this commit's own lock in place of the protected branch's."""
+    keeps_baseline: bool = True
+    """Whether the job finds, measures and promotes a baseline."""
+    promote_as: str | None = None
+
+
+@dataclass(frozen=True)
+class GatedJob:
+    """A job whose runs have been decided. Nothing of it is published yet."""
+
+    role: Role
+    project: Path
+    runs: list[Run]
+    """One run, or one for each cell of a matrix."""
+    promote_as: str | None
+    """The name that the run may take. Only a job with the role `merged` has one."""
+    is_first: bool
+    """Whether no baseline was promoted yet, so that a run which stayed undecided may become the first."""
+
+
+def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunOptions) -> GatedJob:
+    """`options` are those of `run`. What they name overrules the job's own choice."""
+    branch = ProtectedBranch(
+        settings.file.parent, settings.origin or trigger.origin, settings.branch or trigger.default_branch
+    )
+    role = _role(store, settings, trigger, branch)
+    options = _with_lock(store, options, branch, trusted=role == "merged" or settings.approved)
+    options["isolation"] = options.get("isolation") or "required"
+    if role == "merged":
+        options["full"] = True  # It may become the baseline, so it must not stop early.
+
+    with store.cas.lease():
+        resolution = resolve(store, settings.file, secrets=options.get("secrets", ()))
+        check_pin(store, resolution, options)  # A suite that nobody approved must not measure a baseline.
+        policy = resolution.cells[0][1].gate_policy
+        name = _baseline_name(options, policy.baseline) if settings.keeps_baseline else None
+        target = options.get("merges_into") or _target(store, resolution, branch, trigger, role, name)
+        baselines = Baselines(store, resolution, branch, target, options)
+        is_first = bool(name and not baselines.promoted(name))
+        if name and is_first:
+            compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
+            # On the protected branch the run goes on in any case, or there would never be a first baseline.
+            baselines.measure_target(name, needed=compares and role != "merged")
+        if settings.keeps_baseline:
+            for each in dict.fromkeys(filter(None, (name, *policy.baseline_names))):
+                baselines.follow_suite(each)
+        if name:
+            options["baseline"] = name if not is_first or name in baselines.measured else None
+        options["merges_into"] = target
+        prepared_runs = [
+            prepared._replace(notices=[*baselines.notices, *prepared.notices])
+            for prepared in prepare(store, resolution, options, baselines.measured)
+        ]
+        runs = execute(store, prepared_runs, options)
+    if role != "merged" and target and not all(run.allowed for run in runs) and target != branch.fork_point():
+        store.notify(
+            f"this commit lacks the newest of {branch.name}, whose gains count against it; merge them"
+        )
+    promote_as = (settings.promote_as or name) if role == "merged" and settings.keeps_baseline else None
+    return GatedJob(role, resolution.project, runs, promote_as, is_first)
+
+
+def _role(store: Store, settings: JobSettings, trigger: Trigger, branch: ProtectedBranch) -> Role:
+    """The role that the job has. Any event can claim `merged`, so git must bear it out."""
+    role = settings.role or trigger.role_for(branch.name)
+    if role != "merged":
+        return role
+    commit = f"commit {branch.checked_out[:12]}"
+    if not branch.has_checkout():
+        why = f"{commit} is not on {branch.name}"
+    elif branch.has_additions():
+        why = f"the checkout has staged changes, or another lock than {commit}"
+    else:
+        return "merged"
+    store.notify(f"{why}, so it is gated as a proposal, and is not promoted")
+    return "proposal"
+
+
+def _with_lock(store: Store, options: RunOptions, branch: ProtectedBranch, *, trusted: bool) -> RunOptions:
+    if options.get("lock_from") is not None:
+        return {**options}
+    if not trusted:
+        if branch.has_lock_at(branch.tip):
+            return {**options, "lock_from": branch.tip}
+        store.notify(f"{branch.name} has no {LOCK_FILE} here yet, so this commit's own is taken")
+    return {**options, "locked": True}
+
+
+def _baseline_name(options: RunOptions, of_policy: str | None) -> str | None:
+    """The name that the job looks after. None if the baseline is a fixed run, which `run` then looks up."""
+    given = options.get("baseline")
+    name = (of_policy or DEFAULT_BASELINE) if given is None else str(given)
+    try:
+        check_name(name)
+    except UsageError:
+        return None
+    return name
+
+
+def _target(
+    store: Store,
+    resolution: Resolution,
+    branch: ProtectedBranch,
+    trigger: Trigger,
+    role: Role,
+    name: str | None,
+) -> str | None:
+    """The commit whose baselines hold for this one. A merged commit has merged into its first parent."""
+    if role != "merged":
+        return branch.merge_target(trigger.trial_merge)
+    # A person may have accepted a fall at this very commit, and its job must then be green when it runs again.
+    own = promoted_for(store, name, resolution.project, branch.checked_out) if name else None
+    if own and own.commit == branch.checked_out:
+        return branch.checked_out
+    parent = next(iter(branch.parents()), None)
+    if parent:
+        branch.require(parent)
+    return parent

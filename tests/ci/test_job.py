@@ -1,0 +1,132 @@
+"""`evalpin ci`: which role, lock and baseline a commit gets."""
+
+import pytest
+
+import evalpin
+from ci_support import WORKFLOW, Repository, grader
+
+pytestmark = [pytest.mark.slow, pytest.mark.sandbox]
+
+WEAKER = {"evalpin.yaml": WORKFLOW.replace("margin: 0.1", "margin: 0.9")}
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """Its first commit, which passes 80 cases, is the baseline."""
+    made = Repository(tmp_path)
+    assert made.job(made.first, code=3).data["job"]["promotion"] == "promoted"
+    return made
+
+
+def test_code_that_is_not_merged_is_neither_trusted_nor_promoted(repository):
+    weaker = repository.commit(30, on="main", files=WEAKER, lock=True)
+    better = repository.commit(90, on="main")
+    comment = repository.github_event("issue_comment", sha=repository.first)
+    assert "margin changed" in repository.job(weaker, env=comment, code=2).error
+    job = repository.job(better, "--role=merged", env=comment, code=0)
+    assert job.data["job"]["role"] == "proposal" and "is not on main" in job.stderr
+    assert evalpin.show(repository.fresh_store(), job.data["run_id"]).log.run.context.commit == better
+
+    on_top = repository.checkout(repository.first)
+    repository.git("fetch", "origin", weaker, folder=on_top.path)
+    repository.git("checkout", weaker, "--", ".", folder=on_top.path)
+    assert "margin changed" in repository.job(None, machine=on_top, env=comment, code=2).error
+
+    # Only the sum of a pull request's commits was approved, so a commit inside it never counts as merged.
+    repository.merge(repository.commit(80, on=weaker, files={"evalpin.yaml": WORKFLOW}, lock=True))
+    assert "margin changed" in repository.job(weaker, code=2).error
+    assert repository.baseline_commit() == repository.first
+
+
+def test_a_proposal_is_compared_with_the_commit_that_it_merges_into(repository):
+    for _ in range(40):  # This is more than a job fetches at first.
+        repository.git("commit", "--allow-empty", "--message", "Has no job")
+    change = repository.commit(81, on="main")
+    trial = repository.merge(change, trial=True)
+    repository.job(repository.commit(100), code=0)
+
+    reports = repository.root / "reports"
+    repository.job(trial, "--reports", reports, code=0)
+    assert f"{repository.first[:12]}, 40 commits behind" in (reports / "report.md").read_text().replace(
+        "`", ""
+    )
+    queued = repository.github_event("merge_group", ref="refs/heads/gh-readonly-queue/main/pr-1", sha=change)
+    assert repository.job(change, env=queued, code=0).data["job"]["role"] == "proposal"
+    assert "lacks the newest of main" in repository.job(change, code=1).stderr
+
+
+def test_an_old_job_that_runs_again_leaves_the_baseline_alone(repository):
+    skipped = repository.commit(82)
+    for _ in range(40):
+        repository.git("commit", "--allow-empty", "--message", "Has no job")
+    newest = repository.commit(100)
+    repository.job(newest, code=0)
+    assert repository.job(skipped, code=0).data["job"]["promotion"] == "late"
+    assert repository.baseline_commit() == newest
+
+
+def test_a_fall_that_a_person_accepted_is_green_when_its_job_runs_again(repository):
+    fallen = repository.commit(50)
+    job = repository.job(fallen, code=1)
+    assert job.data["job"]["promotion"] == "blocked"
+    evalpin.promote(store := repository.fresh_store(), job.data["run_id"], "main", reason="it is cheaper")
+    evalpin.push(store)
+    repository.job(fallen, code=0)
+
+
+def test_under_a_new_suite_the_old_subject_is_measured_again_and_only_once(repository):
+    lenient = {"grade.sh": grader(strictness=-20)}
+    hidden_fall = repository.commit(60, on="main", files=lenient, lock=True)
+    assert "is run first" not in repository.job(hidden_fall, code=2).stderr
+    assert "the suite has changed" in repository.job(hidden_fall, "--approved", code=1).stderr
+
+    stricter = repository.commit(on="main", files={"grade.sh": grader(strictness=30)}, lock=True)
+    repository.job(stricter, "--approved", code=0)
+    repository.job(repository.commit(files={"README": "The subject is the same."}), code=0)
+    merged = repository.merge(stricter)
+    assert repository.job(merged, code=0).data["job"]["promotion"] == "promoted"
+    assert repository.baseline_commit() == merged
+    evalpin.pull(store := repository.fresh_store())
+    assert sum(store.log(run_id).run.measured for run_id in store.ledger.run_ids()) == 2
+    assert "the suite has changed" not in repository.job(repository.commit(on="main"), code=0).stderr
+
+
+def test_a_rules_own_baseline_follows_the_suite_too(tmp_path):
+    workflow = WORKFLOW.replace("margin: 0.1}", "margin: 0.1, baseline: release}") + "  version: 2\n"
+    repository = Repository(tmp_path, files={"evalpin.yaml": workflow})
+    repository.job(repository.first, "--baseline=release", code=3)
+    repository.job(repository.commit(files={"grade.sh": grader(strictness=30)}, lock=True), code=0)
+    repository.job(repository.commit(60, on="main"), code=1)
+
+
+def test_an_old_subject_that_breaks_under_the_new_suite_keeps_its_old_scores(repository):
+    files = {"grade.sh": "test -e app/new || exit 9\n" + grader(), "app/new": ""}
+    job = repository.job(repository.commit(files=files, lock=True), code=0)
+    assert (
+        "the comparison is with its old scores" in job.stderr and job.data["job"]["promotion"] == "promoted"
+    )
+
+
+def test_a_dependency_bump_is_not_compared_with_itself(tmp_path):
+    repository = Repository(tmp_path, remote="off", files={"requirements.txt": "click==8.1.0\n"})
+    bump = repository.commit(on="main", files={"requirements.txt": "click==8.2.0\n"})
+    assert "requirements.txt" in repository.job(bump, code=2).error
+    assert "there is no baseline" in repository.job(repository.merge(bump), code=3).stderr
+
+
+def test_a_change_cannot_bring_its_own_remote_or_store(tmp_path):
+    repository = Repository(tmp_path, remote="off")
+    own = Repository(tmp_path / "own", good=10)
+    own.job(own.first, code=3)
+    change = repository.commit(40, on="main", files={"evalpin.yaml": f"{WORKFLOW}remote: {own.remote}\n"})
+    machine = repository.checkout(change)
+    evalpin.pull(evalpin.open_store(machine.path / ".evalpin"), own.remote)
+    machine.json("ci", env={"TMPDIR": str(tmp_path)}, code=1)
+
+
+def test_a_push_that_fails_keeps_the_decision_and_the_reports(repository, tmp_path):
+    (tmp_path / "remote/executions").rename(tmp_path / "moved")
+    (tmp_path / "remote/executions").write_text("A file is in the way.")
+    job = repository.job(repository.commit(90), "--reports", tmp_path / "reports", code=5)
+    assert job.data["gate"]["decision"] == "pass" and "the run was not published" in job.stderr
+    assert (tmp_path / "reports/junit.xml").exists()
