@@ -60,6 +60,16 @@ def test_its_remote_can_be_pulled(files):
     assert_holds_the_runs(store, files)
 
 
+def test_its_remote_can_be_collected(files):
+    url, store = (files / "remote").as_uri(), evalpin.open_store(files / "new")
+    result = evalpin.gc_remote(store, url, keep_last=0, grace_days=0)
+    assert result.expired and result.deleted_bytes > result.written_bytes
+    assert not evalpin.pull(store, url).findings
+    checked = evalpin.verify(store)
+    assert {finding.kind for finding in checked.findings} == {"tombstone"}
+    assert checked.checked["decisions"] == len(json.loads((files / "shown.json").read_text()))
+
+
 def test_its_bundle_and_attestation_pass_the_deploy_check(files):
     workflow = evalpin.resolve(evalpin.open_store(files / "store"), "router").digest
     for name in ("release.bundle", "release.attestation"):

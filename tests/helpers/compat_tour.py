@@ -126,6 +126,7 @@ class Tour:
         remote = (self.folder / "remote").as_uri()
         self("push", remote)
         self("pull", remote)
+        self("gc", "--remote", remote, "--dry-run")
         (self.folder / "keys.txt").write_text(self("key")["key"] + "\n")
         (self.folder / "checkpoint.txt").write_text(self("checkpoint")["checkpoint"])
         self("verify")

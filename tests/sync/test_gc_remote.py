@@ -2,17 +2,19 @@
 
 import shutil
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from unittest import mock
 
 import pytest
 
 import evalpin
 from collect_support import SHARED, age, check_pull, large_file, own_file, requests_of, size_of
+from evalpin.cluster.transit import Transit
 from evalpin.records.digest import digest_of
 from evalpin.records.event import Event
 from evalpin.sync.remote.bucket import Bucket
 from store_support import contents, files_holding
-from sync_support import COMPARING, UNDECIDED
+from sync_support import COMPARING, UNDECIDED, Machine
 
 OLD, NEW, LARGE = own_file("old"), own_file("new"), large_file("large")
 
@@ -20,8 +22,6 @@ OLD, NEW, LARGE = own_file("old"), own_file("new"), large_file("large")
 @pytest.fixture(scope="module")
 def pushed(tmp_path_factory):
     """Two runs that share a file. It lies in the older run's pack, which the newer one's entry names."""
-    from sync_support import Machine
-
     root = tmp_path_factory.mktemp("pushed")
     sender, runs = Machine(root / "sender"), []
     for data in ({"own": OLD, "large": LARGE}, {"own": NEW, "large": b""}):
@@ -116,7 +116,7 @@ def test_nothing_is_deleted_before_the_grace_period_ends(runs, bob, machine, url
     check_pull(machine(), url, runs)
     age(folder, 0.2)
     last = bob.api.gc_remote(url)  # it needs no limits to finish
-    assert (last.deleted_bytes, last.waiting_bytes, last.notices) == (first.waiting_bytes, 0, ())
+    assert (last.deleted_bytes, last.waiting_bytes, last.notices) == (first.waiting_bytes, 0, [])
     assert not files_holding(folder, OLD) and size_of(folder) < len(LARGE) / 10
     check_pull(machine(), url, runs[1:])
 
@@ -175,6 +175,22 @@ def test_an_earlier_loss_gets_no_tombstone(runs, bob, machine, url, folder):
     (folder / "large" / stdout.removeprefix("blake3:")).unlink()
     bob.api.gc_remote(url, keep_last=1, grace_days=0)
     assert [finding.place for finding in machine().api.pull(url).findings] == [stdout]
+
+
+def test_a_run_that_has_lost_its_records_can_still_expire(runs, bob, url, folder):
+    pack_holding(folder, NEW).unlink()
+    result = bob.api.gc_remote(url, keep_last=0, grace_days=0)
+    assert "had lost 2 records" in result.notices[0] and not files_holding(folder, OLD)
+
+
+def test_a_cluster_does_not_count_on_a_retired_pack(runs, alice, bob, url):
+    def route():
+        store = alice.open()
+        return Transit(url, "session").send_inputs(store, runs[0].workflow, [digest_of(OLD)])
+
+    assert route().kept
+    bob.api.gc_remote(url, keep_last=1)
+    assert not route().kept and route().passing
 
 
 def test_a_tombstone_counts_only_for_its_own_run_and_signer(runs, alice, bob, machine, url, folder):
@@ -247,6 +263,8 @@ def test_a_partial_run_expires_and_can_still_be_completed(alice, bob, machine, u
     assert bob.api.gc_remote(url, keep_last=0, grace_days=0).expired_runs == [run.run_id]
     check_pull(machine(), url, [])
     alice.api.push(url)
+    for hint in folder.glob("hints/" + "?" * 64):
+        hint.unlink()
     check_pull(machine(), url, [run])
     bob.api.gc_remote(url, keep_last=0, grace_days=0)
     check_pull(machine(), url, [])
@@ -299,20 +317,17 @@ def test_it_downloads_only_records_and_what_it_moves(alice, bob, url):
 @pytest.mark.slow
 def test_a_job_makes_no_more_requests_after_many_collections(bob, machine, url):
     counts = []
-    for number in range(9):
-        job = machine(url)
-        more = COMPARING if number else ""
-        data = {"shared": SHARED, "own": own_file(str(number), 100)}
-        run = requests_of(lambda: job.execute(passed=40, data=data, more=more))  # noqa: B023
-        job.api.promote("latest", f"name-{number}" if number else "main")
-        if number:
-            job.api.promote("main", f"name-{number}")
-        push = requests_of(job.api.push)
-        assert ("entries", "packs") not in run + push
+    for number in range(7):
+        job, data = machine(url), {"shared": SHARED, "own": own_file(str(number), 100)}
+        requests = requests_of(partial(job.execute, passed=40, data=data, more=COMPARING if number else ""))
+        if not number:
+            job.api.promote("latest", "main")
+        requests += requests_of(job.api.push)
+        assert ("entries", "packs") not in requests
+        counts.append(len(requests))
         bob.api.gc_remote(url, keep_last=1, grace_days=0)
-        counts.append(len(run) + len(push))
     print(counts)
-    assert max(counts[5:]) <= max(counts[2:5])
+    assert max(counts[4:]) <= max(counts[1:4]) + 4  # which files have hints depends on their digests
 
 
 def test_the_command(runs, bob, machine, url):

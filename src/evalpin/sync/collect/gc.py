@@ -16,6 +16,7 @@ from evalpin.engine.retention.choice import Limits
 from evalpin.engine.store import Store
 from evalpin.errors import NotFoundError, RemoteError, StoreError, UsageError
 from evalpin.findings import Progress, no_progress
+from evalpin.phrases import counted
 from evalpin.sync.collect.holdings import Holdings, Overtaken, RemoteRecords, list_keys, list_retired
 from evalpin.sync.collect.plan import Plan
 from evalpin.sync.collect.result import RemoteGcResult
@@ -31,7 +32,8 @@ from evalpin.sync.remote.packs import RETIRED, pack_key, retired_key
 
 _TRIES = 8
 """How often a round begins anew because another collection got in its way."""
-_CLOCK_KEY = f"{RETIRED}/clock"
+_CLOCK_FOLDER = f"{RETIRED}/clock"
+"""It holds one key, which is written only to see which time the server gives it."""
 
 
 def gc_remote(
@@ -63,7 +65,7 @@ def gc_remote(
     if not was_collected and (remote.generation or (dry_run and result.waiting_bytes + result.deleted_bytes)):
         verb = "would give" if dry_run else "gave"
         notice = f"this {verb} {remote.url} format 2, which Evalpin 0.1.0 refuses; all who use it need this release"
-        result = replace(result, notices=[notice])
+        result = replace(result, notices=[*result.notices, notice])
     return result
 
 
@@ -146,9 +148,8 @@ class _Collector:
         """Ages are measured by the clock that dates the keys. A dry run writes nothing, so it has only its own."""
         if self._dry_run:
             return datetime.now(UTC)
-        # A folder of its own keeps the listing short.
-        self._bucket.write(f"{_CLOCK_KEY}/now", [b""], 0)
-        for entry in self._bucket.entries(_CLOCK_KEY):
+        self._bucket.write(f"{_CLOCK_FOLDER}/now", [b""], 0)
+        for entry in self._bucket.entries(_CLOCK_FOLDER):
             return entry.modified
         raise RemoteError(
             f"{self._remote.url} does not list a key that was just written, so gc is not safe there"
@@ -191,7 +192,12 @@ class _Collector:
     def _result(self, survey: Survey, plan: Plan, retired: Mapping[str, datetime]) -> RemoteGcResult:
         keys, given_up = self._holdings.keys, plan.given_up()
         waiting = (retired.keys() | plan.retire) - plan.delete
+        notices = []
+        if survey.lost:
+            lost = counted(len(survey.lost), "record")
+            notices.append(f"expired runs had lost {lost} before; see that no lifecycle rule covers `packs/`")
         return RemoteGcResult(
+            notices=notices,
             unreferenced={d: size for d, size in given_up.items() if d not in survey.referenced},
             expired={d: size for d, size in given_up.items() if d in survey.referenced},
             expired_runs=sorted(survey.expired | survey.lacking()),

@@ -101,7 +101,9 @@ class Survey:
         # An act does not say what its sender held back.
         absent_tagged = self._absent_tagged() - history.reach.objects
         explained = roots.purged.union(*withheld, *roots.tombstoned.values(), absent_tagged)
-        needs = history.needs_without(self.expired, explained)
+        self.lost = self._lost_with_expired_runs() - explained
+        """Records that are gone with no tombstone. Nothing can read what they name, and no kept run needs them."""
+        needs = history.needs_without(self.expired, explained | self.lost)
         if needs.doubts:
             raise StoreError(str(needs.doubts[0]))
         self.needed = needs.objects - roots.purged
@@ -155,6 +157,14 @@ class Survey:
         while self._records.prefetch(reach.unreadable):
             reach.retry_unreadable()
         self._records.prefetch(reach.files)
+
+    def _lost_with_expired_runs(self) -> set[Digest]:
+        kept = ReachableObjects(self._records.read, open_trees=False)
+        for run_id in self.roots.runs.keys() - self.expired:
+            kept.add_run(self.roots.runs[run_id].past.objects)
+        return {
+            digest for digest in self.history.reach.unreadable if not self._records.has(digest)
+        } - kept.objects
 
     def _absent_tagged(self) -> set[Digest]:
         reach = ReachableObjects(self._records.read)

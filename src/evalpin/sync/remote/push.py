@@ -128,6 +128,8 @@ class _Pusher:
             entry = RunEntry(self.objects.remote_objects.packs_of(outgoing.objects), log, stones)
             return self.remote.write_run(entry, whole=_is_whole(outgoing))
 
+        if self.remote.generation:  # the hint of a partial run does not lead to what this push has added
+            self.objects.write_run_hints({run_id: outgoings[run_id] for run_id in partial & outgoings.keys()})
         index_executions(self.remote.bucket, (log for log in logs if log.run_id in outgoings))
         for level in dependency_levels(log for log in logs if log.run_id in outgoings):
             self.transfer.runs += sum(in_parallel(write, level))
