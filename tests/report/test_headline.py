@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import evalpin
 from evalpin.policies.explain import explain
 from evalpin.report.figures import amount, number, percent
+from evalpin.report.github import annotations
+from evalpin.report.run_report import RunReport
 from headline_support import headline, in_terminal
 from policies_support import gate, policy, verdicts
 from report_support import compared, imported, row
@@ -58,6 +60,8 @@ def test_a_fall_in_a_criterion_that_no_rule_reads_is_named(store, size):
     said = headline(store, run)
     assert run.allowed and said["What got worse"][0] == "1.000 → 0.500"
     assert said["What to do"] == ("Look at polite", "The gate allows this run. No rule reads polite.")
+    (annotation,) = annotations([RunReport(store, run)])
+    assert annotation.startswith("::warning title=router%3A Look at polite::`polite` fell by 0.500")
 
 
 def test_a_score_that_no_rule_reads_is_named_when_it_halves(store):

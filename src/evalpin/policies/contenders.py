@@ -133,7 +133,7 @@ def _of_rounded_means(paired: Sample, alpha: float) -> Estimate:
         return found.replace(estimate=mean(values) if values else None)
     step = span[1] / (QUICK_STEPS // 2)
     down, up = ([way(value / step) * step for value in values] for way in (math.floor, math.ceil))
-    lower, upper = bounded_mean(down, paired.missing, span, alpha)
+    lower, upper = bounded_mean(down, paired.missing, span, alpha, in_bulk=True)
     if up != down:
-        upper = bounded_mean(up, paired.missing, span, alpha)[1]
+        upper = bounded_mean(up, paired.missing, span, alpha, in_bulk=True)[1]
     return found.replace(estimate=mean(values), lower=lower, upper=upper)

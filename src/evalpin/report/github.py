@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from evalpin.report import wording
+from evalpin.report.answers import answers
 from evalpin.report.cases import WRONG
+from evalpin.report.lead import unwatched
 from evalpin.report.run_report import RunReport
 from evalpin.report.text import line
 
@@ -42,6 +44,9 @@ def _gate_findings(report: RunReport, title: str) -> Iterator[str]:
             yield _command(
                 level, f"{title}: {rule.id} {wording.rule_state(rule).word}", report.sentence(rule)
             )
+    if run.allowed and unwatched(report):
+        finding, *_, action = answers(report)
+        yield _command("warning", f"{title}: {action.short}", f"{finding.long} {action.long}")
     if not run.allowed:
         for case in report.cases:
             if case.kind in WRONG:

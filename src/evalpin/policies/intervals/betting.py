@@ -15,9 +15,12 @@ Shares = Sequence[tuple[float, float]]
 
 
 def bounded_mean(
-    values: Iterable[float], missing: int, span: tuple[float, float], alpha: float
+    values: Iterable[float], missing: int, span: tuple[float, float], alpha: float, in_bulk: bool = False
 ) -> tuple[float, float]:
-    """A missing value counts as the end of `span` that is worst for each bound."""
+    """A missing value counts as the end of `span` that is worst for each bound.
+
+    `in_bulk` says that this is one of so many intervals that importing numpy pays for itself.
+    """
     low, high = span
     width = high - low
     if not width:
@@ -25,12 +28,14 @@ def bounded_mean(
     tally = sorted(Counter(values).items())
     above = [((value - low) / width, count) for value, count in tally] + [(0.0, missing)]
     below = [((high - value) / width, count) for value, count in tally] + [(0.0, missing)]
-    return low + width * _lowest_mean(above, alpha), high - width * _lowest_mean(below, alpha)
+    return low + width * _lowest_mean(above, alpha, in_bulk), high - width * _lowest_mean(
+        below, alpha, in_bulk
+    )
 
 
-def wealth_lacking(shares: Shares, alpha: float) -> Callable[[float], float]:
+def wealth_lacking(shares: Shares, alpha: float, in_bulk: bool = False) -> Callable[[float], float]:
     """A function of a trial mean: how much log wealth the bets lack to rule it out. Zero or less rules it out."""
-    log_wealths = _log_wealths(shares)
+    log_wealths = _log_wealths(shares, in_bulk)
     goal = math.log(2 / alpha) + 1e-9
 
     def at(mean: float) -> float:
@@ -43,15 +48,15 @@ def wealth_lacking(shares: Shares, alpha: float) -> Callable[[float], float]:
     return at
 
 
-def _lowest_mean(shares: Shares, alpha: float) -> float:
+def _lowest_mean(shares: Shares, alpha: float, in_bulk: bool) -> float:
     # No bet wins against the observed mean, so the bound lies below it.
     observed = math.fsum(share * count for share, count in shares) / sum(count for _, count in shares)
-    return crossing(wealth_lacking(shares, alpha), 0.0, observed)
+    return crossing(wealth_lacking(shares, alpha, in_bulk), 0.0, observed)
 
 
-def _log_wealths(shares: Shares) -> Callable[[float], list[float]]:
+def _log_wealths(shares: Shares, in_bulk: bool) -> Callable[[float], list[float]]:
     """For a trial mean, the logarithm of the final wealth at each stake."""
-    if len(shares) <= PLAIN_PYTHON_VALUES:
+    if len(shares) <= PLAIN_PYTHON_VALUES and not in_bulk:
         return lambda mean: [
             sum([count * math.log(1 - stake + stake / mean * share) for share, count in shares])
             for stake in STAKES
