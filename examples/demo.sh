@@ -40,6 +40,7 @@ step 0 evalpin run
 chapter "7. A regression is blocked, although the rate still clears its floor"
 edit dates.py 's/"%B %d, %Y", //'
 step 1 evalpin run
+step 0 evalpin show latest --case "2020-02-04 as February 04, 2020"
 step 0 evalpin report -o "$examples/demo-report.html"
 
 chapter "8. Check every object, event, signature and decision"

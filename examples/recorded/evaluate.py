@@ -21,4 +21,5 @@ with Path(os.environ["EVALPIN_OUT"], "scores.jsonl").open("w") as scores:
         answer = ask(case["ticket"])
         print(f"{case['id']}: {answer}")
         row = {"case_id": case["id"], "criterion": "routed", "passed": case["team"] in answer}
-        print(json.dumps(row), file=scores)
+        content = {"input": case["ticket"], "expected": case["team"], "output": answer}
+        print(json.dumps({**row, **content}), file=scores)

@@ -15,5 +15,7 @@ with open(os.path.join(os.environ["EVALPIN_OUT"], "scores.jsonl"), "w") as score
         day = date(2020, 1, 1) + timedelta(offset)
         [form] = draw.choices(list(SHARES), list(SHARES.values()))
         text = day.strftime(form)
-        row = {"case_id": f"{day} as {text}", "criterion": "passed", "passed": parse(text) == day}
-        print(json.dumps({**row, "metadata": {"form": form}}), file=scores)
+        parsed = parse(text)
+        row = {"case_id": f"{day} as {text}", "criterion": "passed", "passed": parsed == day}
+        content = {"input": text, "expected": day, "output": parsed}
+        print(json.dumps({**row, **content, "metadata": {"form": form}}, default=str), file=scores)

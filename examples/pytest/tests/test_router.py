@@ -9,8 +9,11 @@ with Path(__file__).with_name("tickets.csv").open(newline="", encoding="utf-8") 
 
 
 @pytest.mark.parametrize("ticket", TICKETS, ids=lambda ticket: ticket["id"])
-def test_ticket_reaches_its_team(ticket):
-    assert route(ticket["text"]) == ticket["team"]
+def test_ticket_reaches_its_team(ticket, record_property):
+    team = route(ticket["text"])
+    for name, value in {"input": ticket["text"], "expected": ticket["team"], "output": team}.items():
+        record_property(name, value)  # A report shows these three with the case.
+    assert team == ticket["team"]
 
 
 def test_letter_case_does_not_matter():

@@ -65,6 +65,8 @@ def _cases(report: RunReport) -> Iterator[_Test]:
             ending, text = _ENDINGS.get(case.now.outcome(criterion)), ""
             if ending:
                 text = messages.get(criterion) or messages.get(None) or case.now.result(criterion)
+                if question := case.question:  # The name stays the id, by which a CI server knows the test.
+                    text = f"{question}: {text}"
             seconds = (rows[0].latency_ms or 0) / 1000
             yield _Test(case_name(case.id, criterion, case.variant), ending, text, seconds)
 

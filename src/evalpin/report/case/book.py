@@ -19,6 +19,7 @@ from evalpin.report.text import line
 _AMOUNTS = ("input_tokens", "output_tokens", "cost_usd", "latency_ms")
 _HOW_TO_RECORD = {
     "scores": "Add `input`, `expected` and `output` to the rows of its scores file.",
+    "junit": "A test can record the properties `input`, `expected` and `output`: in pytest, with `record_property`.",
     None: "Its result files hold only verdicts. To keep more, write the rows in the `scores` format, "
     "with `input`, `expected` and `output`, or use the built-in suite.",
 }
@@ -197,9 +198,8 @@ class CaseBook:
 def no_content(evidence: ReportEvidence) -> str:
     """Says that a run has no inputs or outputs at all, and how to record them."""
     formats = {artifact.format for artifact in evidence.producer.native_results}
-    return (
-        "This run recorded no inputs or outputs. " + _HOW_TO_RECORD["scores" if "scores" in formats else None]
-    )
+    known = next((name for name in _HOW_TO_RECORD if name in formats), None)
+    return "This run recorded no inputs or outputs. " + _HOW_TO_RECORD[known]
 
 
 def _shows_null(evidence: ReportEvidence, given: Any) -> bool:

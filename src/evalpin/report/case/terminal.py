@@ -6,10 +6,11 @@ from typing import Any
 from click import style, unstyle
 
 from evalpin.phrases import counted
+from evalpin.records.scores import OVERALL
 from evalpin.report.case import texts
 from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, StepPair, WholeCase, same
 from evalpin.report.figures import number
-from evalpin.report.text import line
+from evalpin.report.text import as_text, line
 
 _COLORS = {"lost": "red", "failed": "red", "missing": "yellow", "flaky": "yellow", "gained": "green"}
 _LONG = 200
@@ -62,8 +63,8 @@ def _verdicts(shown: CaseInRun, before: CaseInRun | None) -> Iterator[str]:
     for verdict in shown.verdicts:
         was = old.pop(verdict.criterion, None)
         change = f"{_result(was)} → " if was and _result(was) != _result(verdict) else ""
-        judge = f"  judged by {line(verdict.judge)}" if verdict.judge else ""
-        yield f"  {line(verdict.criterion)}  {change}{_result(verdict)}{judge}"
+        name = "overall" if verdict.criterion == OVERALL else line(verdict.criterion)
+        yield f"  {name}  {change}{_result(verdict)}  {line(texts.judge_words(verdict))}".rstrip()
         yield from _indented(unstyle(verdict.reason), "    ") if verdict.reason else ()
     yield from (f"  {line(name)}  {_result(verdict)} → absent" for name, verdict in old.items())
 
@@ -95,7 +96,7 @@ def _step(
 ) -> Iterator[str]:
     step = now or before
     assert step
-    words = texts.difference_words(pair.differences, is_new=bool(now)) if pair.differences else ""
+    words = texts.difference_words(pair.differences, now) if pair.differences else ""
     words = words or ("" if now else "in the baseline")
     mark = (
         style(f"  ◀ first difference: {words}", "yellow", bold=True) if is_first else words and f"  ({words})"
@@ -111,7 +112,12 @@ def _step(
         if other and not same(old.get(name), new.get(name)):
             yield from _both(name, old.get(name), new.get(name), "     ")
         else:
-            yield from _value(name, new[name], "     ")
+            yield from _value(
+                name,
+                as_text(new[name]) if name == "settings" else new[name],
+                "     ",
+                as_is=name == "settings",
+            )
 
 
 def _heading(step: CaseStep) -> str:

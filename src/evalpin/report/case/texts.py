@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from evalpin.phrases import counted
-from evalpin.report.case.whole import CaseInRun, CaseStep, RankedPassage, same
+from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, RankedPassage, same
 from evalpin.report.figures import amount, number
 from evalpin.report.text import as_text
 
@@ -16,7 +16,9 @@ MAX_DIFF_WORDS = 500
 
 _ONE_LINE = 56
 """JSON up to this length is not indented."""
+_NAMED = ("model", "tool", "judge", "handoff", "request")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|\[\]|\{\}|[\[\]{}]|, ?')
+_RATIONALE = re.compile(r'"(?:rationale|reason)": ?"((?:[^"\\]|\\.)*+)"')
 _ESCAPE = re.compile(r"\\.")
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 
@@ -153,14 +155,21 @@ def step_gist(step: CaseStep) -> str:
         )
     elif step.kind == "tool":
         words = " → ".join(as_text(value)[:200] for value in (step.input, step.output) if value is not None)
+    elif step.kind == "judge" and (rationale := _RATIONALE.search(as_text(step.output))):
+        words = rationale[1]
     else:
         words = "" if step.output is None else as_text(step.output)
     return " ".join(words[:400].split())
 
 
-def difference_words(differences: tuple[str, ...], *, is_new: bool) -> str:
-    if differences == ("step",):
-        return "only in this run" if is_new else "only in the baseline"
+def difference_words(differences: tuple[str, ...], now: CaseStep | None) -> str:
+    if not now or differences == ("step",):
+        return "only in this run" if now else "only in the baseline"
     if "kind" in differences or "name" in differences:
-        return "another step" if "kind" in differences else "another name"
-    return f"other {', '.join(differences)}"
+        return f"another {now.kind if 'kind' not in differences and now.kind in _NAMED else 'step'}"
+    *others, last = differences
+    return f"changed {', '.join(others)} and {last}" if others else f"changed {last}"
+
+
+def judge_words(verdict: CaseVerdict) -> str:
+    return f"judged by {verdict.judge}" if verdict.judge not in (None, verdict.criterion) else ""

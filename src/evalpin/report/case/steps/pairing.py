@@ -74,6 +74,8 @@ def _role(step: CaseStep) -> tuple[str, str]:
 
 def _differences(before: CaseStep, now: CaseStep) -> tuple[str, ...]:
     found = [name for name in _COMPARED if not same(getattr(before, name), getattr(now, name))]
-    # Scores of the same ranking vary in their last digits from run to run.
-    old, new = ([replace(passage, score=None) for passage in step.passages] for step in (before, now))
+    # Scores of the same ranking vary in their last digits from run to run, and citing comes after retrieving.
+    old, new = (
+        [replace(passage, score=None, cited=False) for passage in step.passages] for step in (before, now)
+    )
     return (*found, "passages") if old != new else tuple(found)

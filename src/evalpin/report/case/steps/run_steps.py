@@ -72,7 +72,9 @@ class RunSteps:
                 record = records[numbers.index(replicate)]()
             elif records:
                 found.lacks("The result file's records of this case do not match its replicates.")
-            found.steps = joined(self._taped(calls, side, replicate, found), record.steps)
+            found.steps = joined(
+                self._taped(calls, side, replicate, found), list(map(calls.priced, record.steps))
+            )
         except _MISSHAPEN as error:
             found.lacks(f"The steps of this case cannot be read: {error}")
         found.expected, found.output = record.expected, record.output

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from io import BytesIO
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -32,6 +33,7 @@ class TapedCalls:
         """How many model calls name no case."""
         self._environment = environment
         self._lines: dict[str, dict[CallName, list[bytes]]] = defaultdict(lambda: defaultdict(list))
+        self._costs: dict[tuple[int | None, int | None, str], set[float]] = defaultdict(set)
         usage = UsageCounter(environment)
         for round_, tape in tapes:
             lines = BytesIO(tape)
@@ -42,7 +44,22 @@ class TapedCalls:
                 if (case_id := data.get("case")) in cases:
                     self._lines[case_id][CallName(case_id, data.get("replicate", 0), round_)].append(line)
                 else:
-                    self.unnamed += usage.add(Exchange.from_json(data))
+                    self._add_unnamed(Exchange.from_json(data), usage)
+
+    def _add_unnamed(self, exchange: Exchange, usage: UsageCounter) -> None:
+        if usage.add(exchange, tally := Tally()):
+            self.unnamed += 1
+            amounts = tally.amounts(usage.prices)
+            if amounts["cost_usd"] is not None:
+                words = chat.reply_in(documents_of(exchange.response)).words
+                self._costs[amounts["input_tokens"], amounts["output_tokens"], words].add(amounts["cost_usd"])
+
+    def priced(self, step: CaseStep) -> CaseStep:
+        """Gives a framework's call its cost, if the calls with its very tokens and reply all cost the same."""
+        if step.cost_usd is not None or not isinstance(step.output, str):
+            return step
+        costs = self._costs.get((step.input_tokens, step.output_tokens, step.output), ())
+        return replace(step, cost_usd=min(costs)) if len(costs) == 1 else step
 
     def names(self, case_id: str) -> list[CallName]:
         return list(self._lines.get(case_id, ()))

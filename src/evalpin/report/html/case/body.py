@@ -88,7 +88,9 @@ def _verdicts(whole: WholeCase, shown: CaseInRun, before: CaseInRun | None, pane
             " ",
             *([results[0], " → "] if was and results[0] != results[1] else []),
             results[1],
-            node("span.soft", f" judged by {visible(now.judge, _MAX_RESULT)}") if now and now.judge else None,
+            node("span.soft", " ", visible(texts.judge_words(now), _MAX_RESULT))
+            if now and now.judge
+            else None,
         )
         reason = now.reason if now and now.reason and now.reason not in now.summary else None
         items.append(node("li", heading, reason and node("pre", visible(unstyle(reason), panes.limit))))

@@ -9,7 +9,7 @@ from evalpin.report.case import texts
 from evalpin.report.case.whole import CaseStep, RankedPassage, StepPair, WholeCase, same
 from evalpin.report.html.case.nodes import Node, node
 from evalpin.report.html.case.panes import Panes
-from evalpin.report.text import visible
+from evalpin.report.text import as_text, visible
 
 MAX_STEPS = 200
 """The steps of one case in a page, and the messages or passages of one step."""
@@ -37,12 +37,21 @@ def steps(whole: WholeCase, panes: Panes) -> Iterator[Node]:
             [_cell(before, "Baseline"), _cell(now, "This run")] if has_two_sides else [_cell(now or before)]
         )
         summary = node(
-            "summary", node("span.position", str(at + 1)), *cells, _flag(pair, is_first=at == first)
+            "summary", node("span.position", str(at + 1)), *cells, _flag(pair, now, is_first=at == first)
         )
         inside = list(_inside(before if pair.differences else None, now, before, repeated, panes))
         is_open = at == first or (not has_two_sides and len(pairs) <= _FEW)
         details = node("details", {"open": ""} if is_open else None, summary, node("div.inside", *inside))
-        items.append(node("li.first" if at == first else "li.differs" if pair.differences else "li", details))
+        items.append(
+            node(
+                "li.first"
+                if at == first
+                else "li.same"
+                if whole.steps_compared and not pair.differences
+                else "li",
+                details,
+            )
+        )
     title = "Steps in the baseline" if not new and not has_two_sides else "Steps"
     agreed = (
         node("span.soft", " as in the baseline")
@@ -78,10 +87,10 @@ def _cell(step: CaseStep | None, side: str = "") -> Node:
     )
 
 
-def _flag(pair: StepPair, *, is_first: bool) -> Node | None:
+def _flag(pair: StepPair, now: CaseStep | None, *, is_first: bool) -> Node | None:
     if not pair.differences:
         return None
-    words = texts.difference_words(pair.differences, is_new=pair.now is not None)
+    words = texts.difference_words(pair.differences, now)
     return node("span.flag", f"First difference: {words}" if is_first else words.capitalize())
 
 
@@ -124,33 +133,30 @@ def _inside(
         yield node("div", *_passages("Passages", step, step, panes))
     yield from field(gave, other.output, step.output)
     yield from field("Error", other.error, step.error)
-    yield from field("Settings", other.settings, step.settings)
-    yield node(
-        "p.caption",
-        f"From the {step.source}"
-        if step.source in ("tape", "spans", "suite", "verdict")
-        else f"From {step.source}",
-    )
+    if not same(other.settings, step.settings):
+        yield panes.both("Settings", other.settings, step.settings)
+    elif step.settings:
+        yield node("p.caption", "Settings: ", node("code", visible(as_text(step.settings), panes.limit)))
+    yield node("p.caption", f"Source: {step.source}")
 
 
 def _passages(title: str, step: CaseStep, other: CaseStep, panes: Panes) -> Sequence[Node]:
-    theirs = {passage.rank: passage for passage in other.passages}
-    items = [_passage(passage, theirs.get(passage.rank), panes) for passage in step.passages[:MAX_STEPS]]
+    ranks = {(passage.id, passage.text): passage.rank for passage in other.passages}
+    items = [
+        _passage(passage, passage.rank if other is step else ranks.get((passage.id, passage.text)), panes)
+        for passage in step.passages[:MAX_STEPS]
+    ]
     return [node("p.caption", title), node("ol.passages", *items), *_more(len(step.passages), "passages")]
 
 
-def _passage(passage: RankedPassage, counterpart: RankedPassage | None, panes: Panes) -> Node:
-    has_moved = not counterpart or (counterpart.id, counterpart.text) != (passage.id, passage.text)
+def _passage(passage: RankedPassage, other_rank: int | None, panes: Panes) -> Node:
+    """A passage that the other run lacks is marked, and so is the rank of one that it has elsewhere."""
     name = node("code", visible(passage.id, _MAX_NAME)) if passage.id else "passage"
+    rank, facts = str(passage.rank), node("span.soft", visible(texts.passage_facts(passage)))
     return node(
         "li.dropped" if passage.dropped else "li",
-        node("span.position", str(passage.rank)),
-        node(
-            "p",
-            node("mark", name) if has_moved else name,
-            " ",
-            node("span.soft", visible(texts.passage_facts(passage))),
-        ),
+        node("span.position", rank if other_rank in (None, passage.rank) else node("mark", rank)),
+        node("p", name if other_rank else node("mark", name), " ", facts),
         node("p.text", visible(passage.text, panes.limit)) if passage.text else None,
     )
 

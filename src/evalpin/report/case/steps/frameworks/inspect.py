@@ -1,5 +1,6 @@
 """The steps in the transcript of an Inspect sample: its model and tool events, and those of its scorers."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from evalpin.runners.readers.inspect import reader
 
 _SOURCE = "inspect"
 _ATTACHMENT = "attachment://"
+_FENCE = re.compile(r"\[BEGIN [A-Z]+ (\([0-9a-f]{8}\))\]")
 
 
 def records(files: Sequence[Path]) -> NativeRecords:
@@ -55,7 +57,7 @@ def _model(event: dict[str, Any], scorer: str | None, agent: str | None) -> Case
         "judge" if scorer else "model",
         scorer or str(event["model"]),
         _SOURCE,
-        input=chat.messages(event["input"]),
+        input=[_without_code(turn) if scorer else turn for turn in chat.messages(event["input"])],
         output=chat.reply_in([output]).words or None,
         error=text(event.get("error") or output.get("error")),
         settings={name: value for name, value in settings.items() if value is not None} or None,
@@ -65,6 +67,12 @@ def _model(event: dict[str, Any], scorer: str | None, agent: str | None) -> Case
         cost_usd=amount(usage.get("total_cost")) if is_counted else None,
         duration_ms=milliseconds(event.get("working_time")),
     )
+
+
+def _without_code(turn: dict[str, str]) -> dict[str, str]:
+    """A grader's prompt fences its fields with a random code, by which any two runs would differ."""
+    fence = _FENCE.search(turn["content"])
+    return {**turn, "content": turn["content"].replace(fence[1], "(…)")} if fence else turn
 
 
 def _tool(event: dict[str, Any], agent: str | None) -> CaseStep:
