@@ -140,8 +140,7 @@ class ReportCase:
         """Its input in one line, if its id is only a digest and the input may be shown."""
         if not is_digest(self.id):
             return None
-        inputs = (one.input for one in self.shown_side.details if one.criterion is None)
-        return question_in(next(inputs, None))
+        return question_in(self.shown_side.shown("input", self.shown_side.replicate))
 
     @property
     def name(self) -> str:

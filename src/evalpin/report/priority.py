@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from evalpin.policies.direction import direction_of
 from evalpin.records.decision import RuleResult
 from evalpin.records.policy import GatePolicy
 from evalpin.records.scores import Outline, RankingMetric
@@ -35,9 +36,5 @@ def priorities(policy: GatePolicy, results: Sequence[RuleResult], outline: Outli
         for rule in policy.metric_rules
         if rule.id in blocks
     ]
-    return Priorities(blocking, lower_is_better(policy))
-
-
-def lower_is_better(policy: GatePolicy) -> set[str]:
-    """The metrics that the policy bounds from above."""
-    return {rule.metric for rule in policy.metric_rules if rule.max is not None or rule.direction == "max"}
+    ruled = {rule.metric for rule in policy.metric_rules}
+    return Priorities(blocking, {name for name in ruled if direction_of(policy, name, "mean") < 0})

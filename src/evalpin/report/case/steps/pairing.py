@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import chain, takewhile, zip_longest
 
 from evalpin.report.case.whole import CaseStep, StepPair, same
 
@@ -20,30 +20,31 @@ def joined(known: Sequence[CaseStep], further: Sequence[CaseStep]) -> list[CaseS
     A step that only `further` has goes before the next one that they share. With none to come, a retrieval
     goes first, and any other step after all but the judges.
     """
-    steps = list(known)
+    places = [[step] for step in known]
+    unmatched = list(range(len(known)))
     waiting: list[CaseStep] = []
-    start = 0
     for step in further:
-        ahead = range(start, min(len(steps), start + MAX_ALIGNED_STEPS))
-        at = next((at for at in ahead if _is_one_call(steps[at], step)), None)
+        at = next((at for at in unmatched[:MAX_ALIGNED_STEPS] if _is_one_call(known[at], step)), None)
         if at is None:
             waiting.append(step)
         else:
-            steps[at : at + 1] = [*waiting, _completed(steps[at], step)]
-            start, waiting = at + len(waiting) + 1, []
-    leading = 0
-    while not start and leading < len(waiting) and waiting[leading].kind == "retrieval":
-        leading += 1
-    return sorted([*waiting[:leading], *steps, *waiting[leading:]], key=lambda step: step.kind == "judge")
+            unmatched.remove(at)
+            places[at], waiting = [*waiting, _completed(known[at], step)], []
+    shares_none = len(unmatched) == len(known)
+    leading = list(takewhile(lambda step: step.kind == "retrieval", waiting)) if shares_none else []
+    steps = [*leading, *chain.from_iterable(places), *waiting[len(leading) :]]
+    return sorted(steps, key=lambda step: step.kind == "judge")
 
 
 def _is_one_call(one: CaseStep, other: CaseStep) -> bool:
-    if one.kind in _CALLS and other.kind in _CALLS:
-        tokens = [(step.input_tokens, step.output_tokens) for step in (one, other)]
-        if None not in (*tokens[0], *tokens[1]):
-            return tokens[0] == tokens[1] or same(one.output, other.output)
-        return bool(one.error) == bool(other.error)
-    return one.kind == other.kind and (one.name == other.name or one.kind == "retrieval")
+    if one.kind not in _CALLS or other.kind not in _CALLS:
+        return one.kind == other.kind and (one.name == other.name or one.kind == "retrieval")
+    if one.output is not None and same(one.output, other.output):
+        return True
+    tokens = [(step.input_tokens, step.output_tokens) for step in (one, other)]
+    if None not in (*tokens[0], *tokens[1]):
+        return tokens[0] == tokens[1]
+    return one.kind == other.kind and bool(one.error) == bool(other.error)
 
 
 def _completed(step: CaseStep, other: CaseStep) -> CaseStep:

@@ -14,7 +14,8 @@ from evalpin.runners.readers import deepeval
 from evalpin.runners.readers.evaluations import amount, text
 
 _SOURCE = "deepeval"
-_KINDS: dict[str, StepKind] = {"llmSpans": "model", "retrieverSpans": "retrieval", "toolSpans": "tool"}
+_KINDS: dict[str, StepKind] = {"retrieverSpans": "retrieval", "toolSpans": "tool", "llmSpans": "model"}
+"""DeepEval's times are whole milliseconds. Spans that lie within the same one are given in this order."""
 
 
 def records(files: Sequence[Path]) -> NativeRecords:
@@ -26,7 +27,7 @@ def records(files: Sequence[Path]) -> NativeRecords:
 def _record(case: dict[str, Any]) -> NativeRecord:
     trace = case.get("trace") or {}
     spans = [(kind, span) for name, kind in _KINDS.items() for span in trace.get(name) or ()]
-    spans.sort(key=lambda pair: pair[1]["startTime"])
+    spans.sort(key=lambda pair: (pair[1]["startTime"], pair[1]["endTime"]))
     declared = list(_declared(case))
     for turn in case.get("turns") or ():
         declared += [*_declared(turn), CaseStep("message", turn["role"], _SOURCE, output=turn["content"])]
