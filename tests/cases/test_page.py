@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 import case_support
 import evalpin
-from browser_support import accessibility_faults
 from evalpin.report.html import cases
+from report_pages import accessibility_faults
 from report_support import compared, imported, regression, row, tickets
 from suite_servers import Server
 from support import SAMPLES
@@ -97,7 +97,9 @@ def test_printing_gives_every_lost_case(store, visit):
     compared(store, tickets(100, set()), tickets(100, set(range(46))))
     page = visit()
     page.get_by_role("button", name="lost").click()
-    page.evaluate("addEventListener('beforeprint', () => window.printed = document.querySelector('#cases').innerText)")
+    page.evaluate(
+        "addEventListener('beforeprint', () => window.printed = document.querySelector('#cases').innerText)"
+    )
     page.pdf()
     printed = page.evaluate("printed")
     assert len(set(re.findall(r"ticket-\d+", printed))) == 46 and "Showing 46 of 46" in printed
@@ -123,7 +125,9 @@ def test_a_page_says_whose_steps_it_has_no_room_for(store, visit, monkeypatch):
         (case_support.inspect, ["model", "tool", "model", "judge"], "has shipped with", "is unknown"),
     ],
 )
-def test_a_reviewer_finds_where_a_real_run_parts_from_its_baseline(project, store, visit, make, kinds, was, now):
+def test_a_reviewer_finds_where_a_real_run_parts_from_its_baseline(
+    project, store, visit, make, kinds, was, now
+):
     with Server(case_support.shop_model) as server:
         _, run = make(project, server)
     whole = evalpin.case(store, run, "Where is order 2?")
@@ -132,7 +136,9 @@ def test_a_reviewer_finds_where_a_real_run_parts_from_its_baseline(project, stor
     assert "leaves the customer guessing" in whole.now.steps[-1].output
     assert "named no case" in whole.notes[0] and not re.search("rder [13]", str(whole.now.steps))
     # promptfoo's prompt changed for every case. Inspect's other cases went as before.
-    assert (evalpin.case(store, run, "Where is order 1?").first_difference is None) == (make is case_support.inspect)
+    assert (evalpin.case(store, run, "Where is order 1?").first_difference is None) == (
+        make is case_support.inspect
+    )
     for width, scheme in ((1280, "light"), (390, "dark")):
         page = visit(width, scheme)
         expect(page.locator(".case .name").first).to_contain_text("Where is order 2?")

@@ -142,7 +142,9 @@ class CaseBook:
         if not (evidence := side.evidence):
             return None, FoundSteps()
         rows = [row for rows in side.criteria.values() for row in rows if row.replicate == replicate]
-        messages = {one.criterion: one.message for one in side.details if one.message and one.replicate == replicate}
+        messages = {
+            one.criterion: one.message for one in side.details if one.message and one.replicate == replicate
+        }
         verdicts = tuple(
             CaseVerdict(
                 row.criterion,

@@ -147,7 +147,9 @@ def _both(title: str, before: Any, now: Any, indent: str) -> Iterator[str]:
 
 
 def _value(title: str, value: Any, indent: str, *, as_is: bool = False) -> Iterator[str]:
-    yield indent + style(line(title) + (" (null or none)" if value is None else ""), bold=not indent, dim=bool(indent))
+    yield indent + style(
+        line(title) + (" (null or none)" if value is None else ""), bold=not indent, dim=bool(indent)
+    )
     yield from _indented(value if as_is else texts.readable(value), indent + "  ")
 
 
