@@ -39,6 +39,7 @@ nav:
       - bisect.md
       - sequential.md
       - reports.md
+      - cases.md
       - methods.md
   - Run a framework:
       - frameworks/pytest.md

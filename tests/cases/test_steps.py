@@ -9,8 +9,10 @@ import evalpin
 from evalpin.report.case.book import CaseBook
 from evalpin.report.run_report import RunReport
 from evalpin.runners.readers.inspect import log as inspect_log
+from report_support import row
 from suite_servers import Server
 from support import SAMPLES
+from traces_support import span, traced_project
 
 
 @pytest.fixture(scope="module")
@@ -185,3 +187,40 @@ def test_a_deepeval_case_has_its_traced_and_declared_steps_once(project):
     assert [(one.rank, one.text) for one in search.passages] == [(1, "first"), (2, "second")]
     assert (tool.name, tool.input, tool.output) == ("find_order", {"order": 2}, "shipped")
     assert (call.name, call.input_tokens, call.cost_usd) == ("m", 10, 20)
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_spans_are_steps_of_their_own_case_until_they_are_purged(project):
+    asked = [{"role": "user", "parts": [{"type": "text", "content": "Where is it?"}]}]
+    gave = [
+        {
+            "role": "assistant",
+            "parts": [{"type": "tool_call", "id": "c", "name": "find", "arguments": {"n": 2}}],
+        }
+    ]
+    call = {"gen_ai.request.model": "m", "gen_ai.input.messages": asked, "gen_ai.output.messages": gave}
+    found = {
+        "gen_ai.operation.name": "retrieval",
+        "gen_ai.retrieval.documents": [{"id": "faq", "score": 0.5}],
+    }
+    spans = [
+        span(1, {"evalpin.case_id": "a", "gen_ai.operation.name": "invoke_agent"}),
+        span(2, found, parent=1),
+        span(3, {**call, "gen_ai.usage.input_tokens": 9}, parent=1),
+        span(4, call, parent=3),  # A second instrumentation records the same call.
+        span(5, {"gen_ai.tool.name": "find"}, parent=1, status={"code": 2, "message": "it is down"}),
+        span(6, {"evalpin.case_id": "twice", **call}, trace=2),
+    ]
+    rows = [row("a", False), row("twice", True), row("twice", True, replicate=1)]
+    store = evalpin.open_store(project.store)
+    run = evalpin.run(store, traced_project(project, spans, rows).path)
+    book = CaseBook(RunReport(store, run))
+    search, model, tool = book.case("a").now.steps
+    assert (search.passages[0].rank, search.passages[0].id, tool.error) == (1, "faq", "it is down")
+    assert (model.input, model.output) == ([{"role": "user", "content": "Where is it?"}], 'find({"n": 2})')
+    assert (model.input_tokens, model.duration_ms, model.agent) == (9, 2, "s1")
+    assert book.case("twice").now.steps == () and "replicate is not known" in book.case("twice").notes[-1]
+    assert evalpin.case(store, run, "a", content="none").now.steps == ()
+    evalpin.purge(store, run.log.artifact("traces", 1).object, reason="a customer asked")
+    assert book.case("a").now.steps == () and "a customer asked" in book.case("a").notes[-1]

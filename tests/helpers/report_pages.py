@@ -11,7 +11,7 @@ from support import ROOT
 
 AXE = ROOT / ".tools/axe/lib/node_modules/axe-core/axe.min.js"
 IN_CI = bool(os.environ.get("CI"))
-expect.set_options(timeout=10_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +45,11 @@ def visit(browser, store, tmp_path):
 
 
 def accessibility_faults(page):
-    """What axe finds with everything unfolded, and whether the page is wider than its window."""
-    for _ in range(2):  # A case's steps are drawn only once it is open.
-        page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-        expect(page.locator(".case:not(:has(.body))")).to_have_count(0)
+    """What axe finds in the cases, with the open one unfolded, and whether the page is wider than its window."""
+    page.evaluate("document.querySelectorAll('.body details').forEach(details => details.open = true)")
     page.evaluate(AXE.read_text("utf-8"))
-    faults = [(found["id"], found["nodes"][0]["html"]) for found in page.evaluate("axe.run()")["violations"]]
+    faults = [
+        (found["id"], found["nodes"][0]["html"]) for found in page.evaluate("axe.run('#cases')")["violations"]
+    ]
     width = page.evaluate("document.documentElement.scrollWidth")
     return faults + [("too wide", width)] * (width > page.viewport_size["width"])

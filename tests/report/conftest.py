@@ -1,6 +1,8 @@
 import pytest
 
 import evalpin
+from report_pages import browser as browser
+from report_pages import visit as visit
 
 
 @pytest.fixture

@@ -56,6 +56,11 @@ def case_spans(
     ]
 
 
+def trace_objects(store: StoreReader, log: RunLog) -> list[Digest]:
+    """The objects that `run_spans` reads."""
+    return [digest for digest, _ in _newest_first(store, producer_of(store, log))]
+
+
 def _newest_first(store: StoreReader, log: RunLog) -> Iterator[tuple[Digest, FrameworkAttempt]]:
     while True:
         attempts = {attempt.attempt: attempt for attempt in log.attempts}

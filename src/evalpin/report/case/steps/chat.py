@@ -151,6 +151,8 @@ def _call_in(block: dict[str, Any]) -> ToolCall | None:
             return ToolCall(name, block.get("id"), arguments)
         case {"type": "function_call", "name": str(name)}:
             return ToolCall(name, block.get("call_id"), block.get("arguments"))
+        case {"type": "tool_call", "name": str(name)}:  # as OpenTelemetry records it
+            return ToolCall(name, block.get("id"), block.get("arguments"))
         case {"type": "tool_use", "name": str(name)}:
             return ToolCall(name, block.get("id"), block.get("input"))
         case {"toolUse": dict(use)}:
@@ -168,6 +170,8 @@ def _result_in(block: dict[str, Any]) -> tuple[Any, Any] | None:
             )
         case {"type": "function_call_output"}:
             return block.get("call_id"), block.get("output")
+        case {"type": "tool_call_response"}:
+            return block.get("id"), block.get("response", block.get("result"))
         case {"type": "tool_result"}:
             return block.get("tool_use_id"), block.get("content")
         case {"toolResult": dict(result)}:

@@ -13,6 +13,8 @@ class NativeRecord(NamedTuple):
     """These two are given only where the run's details lack them, or hold just a part."""
     was_reused: bool = False
     """Whether the answer was taken from an earlier run, so that its calls may be on that run's tape."""
+    is_summary: bool = False
+    """Whether the steps only sum up what spans would tell one by one."""
 
 
 NativeRecords = Mapping[tuple[str, str], Sequence[Callable[[], NativeRecord]]]

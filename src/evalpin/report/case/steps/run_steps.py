@@ -1,7 +1,8 @@
 """Finds the steps of any case of one run, in all the evidence that may be shown."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
@@ -9,6 +10,8 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from evalpin.engine.read.related import lent_files
+from evalpin.engine.read.spans.of_run import run_spans, trace_objects
+from evalpin.engine.read.spans.span import Span
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import EvalpinError, MissingObjectError
 from evalpin.phrases import counted
@@ -16,6 +19,7 @@ from evalpin.records.run import EvidenceArtifact
 from evalpin.records.workflow import EnvironmentVersion
 from evalpin.report.case.steps.pairing import joined
 from evalpin.report.case.steps.record import NativeRecord, NativeRecords
+from evalpin.report.case.steps.spans import span_steps
 from evalpin.report.case.steps.tape import TapedCalls
 from evalpin.report.case.whole import CaseStep, CaseVerdict
 from evalpin.report.cases import Side
@@ -64,6 +68,7 @@ class RunSteps:
         if self._evidence.egress == ():
             return FoundSteps(is_known=False)
         records, calls = self._records.get(side.key, ()), self._calls
+        spans = [*self._spans.get(side.key, ()), *self._spans.get((side.key[0], None), ())]
         found = FoundSteps(notes=list(self._gaps.notes), is_known=self._gaps.is_known)
         numbers = list(side.replicates)
         record = NativeRecord()
@@ -72,9 +77,10 @@ class RunSteps:
                 record = records[numbers.index(replicate)]()
             elif records:
                 found.lacks("The result file's records of this case do not match its replicates.")
-            found.steps = joined(
-                self._taped(calls, side, replicate, found), list(map(calls.priced, record.steps))
-            )
+            taped = self._taped(calls, side, replicate, found)
+            traced = list(span_steps(_of_replicate(spans, replicate, found), is_taped=bool(taped)))
+            own = [] if traced and record.is_summary else record.steps
+            found.steps = list(map(calls.priced, joined(joined(taped, own), traced)))
         except _MISSHAPEN as error:
             found.lacks(f"The steps of this case cannot be read: {error}")
         found.expected, found.output = record.expected, record.output
@@ -150,6 +156,18 @@ class RunSteps:
 
         return self._from([tape for _, tape in tapes], read) or TapedCalls((), (), EnvironmentVersion())
 
+    @cached_property
+    def _spans(self) -> dict[tuple[str | None, str | None], list[Span]]:
+        """The collected spans by case and variant. A framework's own are read with the rest of its record."""
+        evidence, by_case = self._evidence, defaultdict(list)
+        if evidence.egress is None or "span_names" in evidence.egress:
+            with self._noting_gaps("traces"):
+                evidence.require(trace_objects(evidence.store, evidence.log))
+                for span in run_spans(evidence.store, evidence.log, egress=evidence.egress):
+                    if span.source == "otlp":
+                        by_case[span.case_id, span.variant].append(span)
+        return by_case
+
     def _from(
         self, artifacts: Sequence[EvidenceArtifact], read: Callable[[Sequence[EvidenceArtifact]], T]
     ) -> T | None:
@@ -160,14 +178,29 @@ class RunSteps:
         if egress is not None and not all(may_hold(artifact).issubset(egress) for artifact in artifacts):
             self._gaps.is_known = False
             return None
-        try:
+        with self._noting_gaps(artifacts[0].name):
             self._evidence.require([artifact.object for artifact in artifacts])
             return read(artifacts)
+        return None
+
+    @contextmanager
+    def _noting_gaps(self, name: str) -> Iterator[None]:
+        """Turns evidence that is gone or unreadable into a note on every case."""
+        try:
+            yield
         except MissingObjectError as error:
             self._gaps.lacks(f"Steps are left out: {error}")
         except _MISSHAPEN as error:
-            self._gaps.lacks(f"The steps in {artifacts[0].name} cannot be read: {error}")
-        return None
+            self._gaps.lacks(f"The steps in {name} cannot be read: {error}")
+
+
+def _of_replicate(spans: Sequence[Span], replicate: int, found: FoundSteps) -> list[Span]:
+    certain = [span for span in spans if span.variant is not None and span.replicate is not None]
+    if unsure := len(spans) - len(certain):
+        found.lacks(
+            f"Left out: {counted(unsure, 'span')} of this case whose variant or replicate is not known."
+        )
+    return [span for span in certain if span.replicate == replicate]
 
 
 def _with_cost(steps: list[CaseStep], amounts: Mapping[str, Any]) -> list[CaseStep]:

@@ -39,7 +39,8 @@ function textOf(node) {
 }
 
 function address(wanted) {
-  const given = Object.entries(wanted).filter(([, value]) => value !== undefined && value !== "");
+  const names = [...FILTERS, "case", "variant", "replicate"];
+  const given = names.map((name) => [name, wanted[name]]).filter(([, value]) => value !== undefined && value !== "");
   return `#${new URLSearchParams(given).toString() || "cases"}`;
 }
 

@@ -30,4 +30,4 @@ def _record(case: dict[str, Any]) -> NativeRecord:
         cost_usd=amount(metrics.get("cost")),
         duration_ms=milliseconds(case.get("task_duration")),
     )
-    return NativeRecord([task])
+    return NativeRecord([task], is_summary=True)
