@@ -94,8 +94,13 @@ class Side:
 
     def shown(self, name: str, replicate: int) -> Any:
         """The `input`, `expected` or `output` of a replicate."""
-        found = sorted((d for d in self.details if d.replicate == replicate), key=lambda d: bool(d.criterion))
-        return next((value for detail in found if (value := getattr(detail, name)) is not None), None)
+        found = None
+        for detail in self.details:
+            if detail.replicate == replicate and (value := getattr(detail, name)) is not None:
+                if not detail.criterion:  # What is said of the whole case goes before what one criterion saw.
+                    return value
+                found = value if found is None else found
+        return found
 
     def messages(self) -> dict[str | None, str]:
         """Returns each criterion's message. The key None holds the message about the whole case."""

@@ -156,10 +156,9 @@ class CaseBook:
             )
             for row in rows
         )
-        amounts: dict[str, Any] = {
-            name: next((amount for row in rows if (amount := getattr(row, name)) is not None), None)
-            for name in _AMOUNTS
-        }
+        amounts: dict[str, Any] = dict.fromkeys(_AMOUNTS)
+        for row in reversed(rows):  # A reader gives them on one row, or the same on all.
+            amounts |= {name: amount for name in _AMOUNTS if (amount := getattr(row, name)) is not None}
         found = (
             self._steps[evidence].of(side, replicate, verdicts, amounts)
             if with_steps

@@ -1,5 +1,6 @@
 """The cases as data for `cases.js`, which draws only those in view: a page of thousands opens at once."""
 
+import json
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ from evalpin.report.case.book import CaseBook
 from evalpin.report.case.whole import CaseInRun, WholeCase
 from evalpin.report.cases import KINDS, ReportCase
 from evalpin.report.html.case.body import body, note
-from evalpin.report.html.case.nodes import size
 from evalpin.report.html.case.panes import Panes
 from evalpin.report.questions import question_in
 from evalpin.report.run_report import RunReport
@@ -16,7 +16,7 @@ from evalpin.report.text import visible
 
 MAX_PAGE_CASES = 20_000
 MAX_CONTENT = 16_000_000
-"""The characters of inputs, outputs, messages and steps in all. Later cases are listed without theirs."""
+"""The characters of all cases' content and steps, with their markup. Later cases are listed without theirs."""
 MAX_FULL_CASES = 1_000
 """How many cases come in full: with their steps and further replicates. They may take half of `MAX_CONTENT`."""
 MAX_PAGE_REPLICATES = 10
@@ -43,25 +43,26 @@ def listing(report: RunReport) -> Listing:
     listed: list[dict[str, Any]] = []
     used, cut, has_more = 0, Counter[str](), False
     for case in cases:
-        is_full = len(listed) < MAX_FULL_CASES and used < MAX_CONTENT // 2
-        wholes = [book.whole(case, with_steps=is_full)]
-        has_more = has_more or bool(wholes[0].step_pairs) or len(wholes[0].replicates) > 1
-        if is_full:
-            others = [number for number in wholes[0].replicates if number != wholes[0].replicate]
-            wholes += [book.whole(case, number) for number in others[: MAX_PAGE_REPLICATES - 1]]
-        entry = _entry(case, wholes, shared, Panes(by_word=is_full))
-        if is_full and has_more and used + _size(entry) > MAX_CONTENT // 2:
-            is_full, wholes = False, [book.whole(case, with_steps=False)]
+        entry = None
+        if len(listed) < MAX_FULL_CASES and used < MAX_CONTENT // 2:
+            wholes = _in_full(book, case)
+            has_more = has_more or bool(wholes[0].step_pairs) or len(wholes) > 1
             entry = _entry(case, wholes, shared, Panes())
-        has_content = bool(case.now.details or case.before.details or wholes[0].step_pairs)
-        if has_content and (cut["content"] or used + _size(entry) > MAX_CONTENT):
-            entry = _entry(case, [_without_content(wholes[0])], shared, Panes()) | {
-                "gist": "",
-                "cut": "content",
-            }
-        elif not is_full and has_more:
-            entry["cut"] = "steps"
-        used += _size(entry) if has_content else 0
+            if used + (size := _size(entry)) > MAX_CONTENT // 2:
+                entry = None
+        if not entry:
+            whole = book.whole(case, with_steps=False)
+            has_more = has_more or len(whole.replicates) > 1
+            has_content = bool(case.now.details or case.before.details)
+            if not (has_content and cut["content"]):
+                entry = _entry(case, [whole], shared, Panes(by_word=False)) | (
+                    {"cut": "steps"} if has_more else {}
+                )
+            size = _size(entry) if entry and has_content else 0
+            if not entry or used + size > MAX_CONTENT:
+                entry, size = _entry(case, [_without_content(whole)], shared, Panes()), 0
+                entry |= {"gist": "", "cut": "content"}
+        used += size
         cut[entry.get("cut", "")] += 1
         listed.append(entry)
     omissions = []
@@ -78,6 +79,13 @@ def listing(report: RunReport) -> Listing:
     gaps = [gap for evidence in (report.candidate, report.baseline) if evidence for gap in evidence.gaps]
     notes = [sentence for sentence in shared if sentence not in gaps]  # The report's own notices have those.
     return Listing(listed, kinds, criteria, _choices(listed), notes, omissions)
+
+
+def _in_full(book: CaseBook, case: ReportCase) -> list[WholeCase]:
+    """The replicate that is shown at first, and then as many others as a page takes."""
+    first = book.whole(case)
+    others = [number for number in first.replicates if number != first.replicate]
+    return [first, *(book.whole(case, number) for number in others[: MAX_PAGE_REPLICATES - 1])]
 
 
 def _shared_notes(book: CaseBook, cases: list[ReportCase]) -> list[str]:
@@ -119,7 +127,7 @@ def _entry(case: ReportCase, wholes: list[WholeCase], shared: list[str], panes: 
 
 
 def _size(entry: dict[str, Any]) -> int:
-    return sum(size(nodes) for _, _, nodes in entry["replicates"])
+    return len(json.dumps(entry["replicates"], ensure_ascii=False, separators=(",", ":")))
 
 
 def _without_content(whole: WholeCase) -> WholeCase:

@@ -27,8 +27,3 @@ def to_html(found: Node) -> Markup:
     written = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items())
     start = "\n" if tag == "pre" else ""  # A parser drops the first line break in this element.
     return Markup(f"<{tag}{written}>{start}{''.join(map(to_html, children))}</{tag}>")
-
-
-def size(found: Node | dict[str, str]) -> int:
-    """About how many characters a node adds to a page."""
-    return sum(map(size, found)) if isinstance(found, list) else len(found)
