@@ -37,4 +37,5 @@ def test_without_bubblewrap_the_demo_works_and_says_what_is_not_enforced(tmp_pat
     assert "not run, which saved about $" in " ".join(chapters[10].split())
     assert "removed" not in chapters[10]  # as it would be beside the baseline of an earlier chapter
     assert "--live" not in done.stdout  # none of these runs needs a network to replay
+    assert "Input\n  February 04, 2020" in chapters[7]
     assert "46 lost" in (examples / "demo-report.html").read_text("utf-8")
