@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Concatenate, Literal, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar
 
 from evalpin.cas import Cas, CasReader
 from evalpin.engine.run_log import RunLog
@@ -63,6 +63,9 @@ class RemoteLink:
     def fetch_run(self, reference: str) -> None:
         """Copies the events of a run, by id, prefix or promoted name, and those of its sources."""
 
+    def fetch_runs(self, run_ids: Collection[RunId]) -> None:
+        """Copies the events of these runs together, with those of all their sources but baselines."""
+
     def fetch_executions(self, execution: Digest) -> None:
         """Copies the events of the newest runs that executed exactly this."""
 
@@ -79,7 +82,7 @@ class RemoteLink:
 
     def fetch_validations(self) -> None: ...
 
-    def fetch_sign_offs(self, decision: Digest) -> None: ...
+    def fetch_sign_offs(self, *decisions: Digest) -> None: ...
 
 
 class StoreReader:
@@ -193,6 +196,19 @@ class StoreReader:
         return self.ledger.run_ids(prefix, limit=5) if re.fullmatch(r"[0-9a-f]{1,32}", prefix) else []
 
 
+class _OneReading(StoreReader):
+    """The reader of one pass of `Store.fetch_for`. It may miss thousands of objects, so it reads the acts once."""
+
+    def __init__(self, root: Path, cas: CasReader, ledger: LedgerReader) -> None:
+        super().__init__(root, cas, ledger)
+        self._acts: dict[type[Record], list[Any]] = {}
+
+    def acts(self, kind: type[R]) -> list[R]:
+        if kind not in self._acts:
+            self._acts[kind] = super().acts(kind)
+        return list(self._acts[kind])
+
+
 class Store(StoreReader):
     """Evidence and its history. Many threads and processes may use one folder at once."""
 
@@ -252,7 +268,7 @@ class Store(StoreReader):
         """
         asked: set[Wanted] = set()
         while True:
-            reader = StoreReader(self.root, self.cas, self.ledger)
+            reader = _OneReading(self.root, self.cas, self.ledger)
             reader.decode_gate_input = self.decode_gate_input
             try:
                 result = read(reader, *args, **kwargs)
@@ -266,12 +282,11 @@ class Store(StoreReader):
 
     def _fetch_wanted(self, wanted: set[Wanted]) -> bool:
         """Asks the remote for these, and returns whether reading again could give another result."""
-        for kind, key in sorted(wanted):
-            if kind == "run":
-                self.remote.fetch_run(key)
-            elif kind == "sign-offs":
-                with suppress(RemoteError):  # the run then stays blocked
-                    self.remote.fetch_sign_offs(key)
+        if run_ids := [key for kind, key in wanted if kind == "run"]:
+            self.remote.fetch_runs(run_ids)
+        if decisions := [key for kind, key in wanted if kind == "sign-offs"]:
+            with suppress(RemoteError):  # the runs then stay blocked
+                self.remote.fetch_sign_offs(*decisions)
         if objects := [key for kind, key in wanted if kind == "object"]:
             self.remote.fetch_objects(objects)
         return bool(wanted) and self.remote.reached

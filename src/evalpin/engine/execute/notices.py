@@ -102,11 +102,20 @@ def _spread(run_ids: Sequence[RunId], most: int) -> Sequence[RunId]:
     return [run_ids[step * (len(run_ids) - 1) // (most - 1)] for step in range(most)]
 
 
-def _rows_of(store: Store, run_ids: Sequence[RunId], cell: Values) -> Iterator[tuple[str, GateInput]]:
-    for run_id in run_ids:
-        with suppress(EvalpinError):  # It has expired, or the remote is out of reach.
-            if log := store.fetch_for(counterparts, store.fetch_log(run_id), [cell])[0]:
-                yield log.run_id[:12], store.fetch_gate_input(gate_input_of(log))
+def _rows_of(store: Store, run_ids: Sequence[RunId], cell: Values) -> Iterable[tuple[str, GateInput]]:
+    def read(reader: StoreReader) -> list[tuple[str, GateInput]]:
+        """It goes on past each run that is absent, so that all of them are fetched together."""
+        found = []
+        for run_id in run_ids:
+            with suppress(EvalpinError):  # It has expired, or is still at the remote.
+                if log := counterparts(reader, reader.log(run_id), [cell])[0]:
+                    found.append((log.run_id[:12], reader.gate_input(gate_input_of(log))))
+        return found
+
+    try:
+        return store.fetch_for(read)
+    except EvalpinError:  # The remote is out of reach, or damaged.
+        return read(store)
 
 
 def _shortfall(settled: AccountedRows) -> Iterator[str]:

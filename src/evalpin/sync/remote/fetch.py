@@ -4,7 +4,7 @@ The store verifies after every step. What is left at the remote for later gets a
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 from evalpin.engine.exchange import merge_events, sign_withheld
@@ -33,12 +33,14 @@ from evalpin.sync.incoming import StagingCas
 from evalpin.sync.remote.bucket import in_parallel
 from evalpin.sync.remote.download import Download
 from evalpin.sync.remote.executions import runs_of_execution
-from evalpin.sync.remote.layout import Remote, RunEntry, sign_offs_folder
+from evalpin.sync.remote.layout import Purges, Remote, RunEntry, sign_offs_folder
 from evalpin.sync.remote.name_entries import name_folder
-from evalpin.sync.remote.objects import RemoteObjects
+from evalpin.sync.remote.notes import Leads
+from evalpin.sync.remote.objects import RemoteObjects, batched
 from evalpin.sync.tombstones import Tombstones
-from evalpin.sync.transfer import Transfer, count_events
+from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, count_events
 
+_ASKED_ONE_BY_ONE = 4
 _DIGEST = re.compile(rb"blake3:[0-9a-f]{64}")
 
 
@@ -78,10 +80,14 @@ class Fetcher:
         events = self.remote.read_acts(self.remote.bucket.keys("validations"), known)
         self._take_acts(events, [digest for e in events for digest in (e.record.labels, e.record.gate_input)])
 
-    def take_sign_offs(self, decision: Digest | None = None) -> None:
-        folder = sign_offs_folder(decision) if decision else "signoffs"
+    def take_sign_offs(self, *decisions: Digest) -> None:
+        """Takes the sign-offs of these decisions, or without any those of all."""
+        folders = set(map(sign_offs_folder, decisions))
+        listed = folders if 0 < len(folders) <= _ASKED_ONE_BY_ONE else ["signoffs"]
+        keys = [key for folder in listed for key in self.remote.bucket.keys(folder)]
+        keys = [key for key in keys if not folders or key.rpartition("/")[0] in folders]
         known = {event.event_id for event in self.store.ledger.acts(SignOff)}
-        events = self.remote.read_acts(self.remote.bucket.keys(folder), known)
+        events = self.remote.read_acts(keys, known)
         for event in events:
             log = self._held(event.record.run_id)
             if log and (not log.verdict or log.verdict.gate_decision != event.record.gate_decision):
@@ -102,6 +108,13 @@ class Fetcher:
                 f"several runs at {self.remote.url} begin with {reference!r}; give more digits"
             )
         self.take_runs(found)
+
+    def take_known_runs(self, run_ids: Collection[RunId]) -> None:
+        """Takes those of these runs that the remote has. Their baselines stay there until they are asked for."""
+        ids = sorted(run_id for run_id in run_ids if re.fullmatch("[0-9a-f]{32}", run_id))
+        for batch in batched(ids, RUNS_PER_BATCH):
+            entries = filter(None, in_parallel(self.remote.read_run, batch))
+            self.take_runs([entry.log.run_id for entry in entries], baselines=False)
 
     def take_executions(self, execution: Digest) -> None:
         listed = [each for each in runs_of_execution(self.remote.bucket, execution) if not self._held(each)]
@@ -126,11 +139,11 @@ class Fetcher:
             self.tombstones.add(merge_events(self.store, sign_withheld(self.store, before, reason)))
         self._take_acts(events, [act.target for act in acts if not isinstance(act, Promotion)])
 
-    def take_runs(self, run_ids: Collection[RunId]) -> None:
-        """Takes these runs and their sources. One that is here already gets the objects that it lacks."""
+    def take_runs(self, run_ids: Collection[RunId], *, baselines: bool = True) -> list[RunLog]:
+        """Takes and returns these runs and their sources. One that is here already gets the objects that it lacks."""
         if not run_ids:
-            return
-        entries, logs = self._read_runs(run_ids)
+            return []
+        entries, logs = self._read_runs(run_ids, baselines)
         events = [event for log in sources_first(entry.log for entry in entries) for event in log.events]
         sent = [event for entry in entries for event in entry.tombstones]
         self._check_signers([*events, *sent])
@@ -150,28 +163,51 @@ class Fetcher:
             self._merge(list({event: None for digest in unexplained for event in excused.of(digest)}))
             self._settle(staging, absent, download.expiries)
             self._merge(events)
+        if not self.deep:
+            Leads(self.store, self.remote.url).add(entries)
+        return [entry.log for entry in entries]
 
     def take_objects(self, digests: Collection[Digest]) -> None:
         """Takes objects: a workflow with its records, a tree with its files. What the remote lacks is no error."""
         if not (digests := set(digests) - self.tombstones.purged):
             return
-        staging = StagingCas(self.store)
+        staging, purges = StagingCas(self.store), self.remote.purges()
 
         def wanted() -> set[Digest]:
             reach = reachable_from(staging, [digest for digest in digests if digest in staging.waiting])
             trees = any(kind_of(staging.waiting.get(digest, b"")) == Tree.__name__ for digest in digests)
-            return {*digests, *(reach.objects if trees else reach.records)}
+            found = {*digests, *(reach.objects if trees else reach.records)}
+            return found - purges.objects - self.tombstones.purged
 
         with self.store.cas.lease():
-            self._merge(self.remote.read_acts(self.remote.purges().keys, self.tombstones.ids))
-            entries = list(filter(None, in_parallel(self.remote.read_run, self._runs_naming(digests))))
+            absent = self._follow_leads(staging, digests, wanted)
+            # An object that nobody asked for is named by a record that has just arrived.
+            unfinished = absent if absent <= digests else digests & (absent | staging.waiting.keys())
+            entries = list(filter(None, in_parallel(self.remote.read_run, self._runs_naming(unfinished))))
             download = self._download(staging, entries)
             refuse_damage(_corrupt(download.take(wanted, thorough=True)))
             decisions = (data for data in staging.waiting.values() if kind_of(data) == GateDecision.__name__)
             if any(GateDecision.decode(data).facts.validations for data in decisions):
                 self.take_validations()
-            absent = staging.lacks(reachable_from(staging, staging.waiting).objects)
-            self._settle(staging, absent, download.expiries)
+            named = staging.lacks(reachable_from(staging, staging.waiting).objects)
+            self._take_purges_of([*digests, *named], purges)
+            self._settle(staging, named, download.expiries)
+
+    def _follow_leads(
+        self, staging: StagingCas, digests: Collection[Digest], wanted: Callable[[], set[Digest]]
+    ) -> set[Digest]:
+        """Fetches what lies in the first packs of the runs that name `digests`, and returns what is still absent."""
+        leads = Leads(self.store, self.remote.url).packs(staging.lacks(digests))
+        moved = self.remote.hints(leads) if self.remote.generation else {}
+        objects = RemoteObjects(self.remote.bucket, progress=self._progress, transfer=self.transfer)
+        objects.learn(pack for run_id, lead in leads.items() for pack in moved.get(run_id) or [lead])
+        while not objects.places.keys().isdisjoint(absent := staging.lacks(wanted())):
+            objects.fetch(staging, absent)
+        return set(absent)
+
+    def _take_purges_of(self, digests: Iterable[Digest], purges: Purges) -> None:
+        """Takes only the purges that explain these objects, since a team's are many and each costs a request."""
+        self._merge(self.remote.read_acts(purges.keys_of(digests), self.tombstones.ids))
 
     def _take_acts(self, events: Sequence[Event], named: Collection[Digest]) -> None:
         """Takes acts. They do not say what their sender held back, so an absent object is no damage."""
@@ -188,7 +224,7 @@ class Fetcher:
                 self._settle(staging, staging.lacks(needed()))
             self._merge(events)
 
-    def _read_runs(self, run_ids: Collection[RunId]) -> tuple[list[RunEntry], list[RunLog]]:
+    def _read_runs(self, run_ids: Collection[RunId], baselines: bool) -> tuple[list[RunEntry], list[RunLog]]:
         """Reads the entries to take. Also returns their logs, with those of the sources that are here already."""
         entries = dict(zip(run_ids, in_parallel(self.remote.read_run, list(run_ids)), strict=True))
         refuse_damage(
@@ -203,7 +239,8 @@ class Fetcher:
                 logs[run_id] = self._held(run_id)
                 if not logs[run_id] and (entry := self.remote.read_run(run_id)):
                     entries[run_id], logs[run_id] = entry, entry.log
-            return log.run.sources if (log := logs[run_id]) else ()
+            sources = log.run.sources if (log := logs[run_id]) else ()
+            return [source for source in sources if baselines or source.role != "baseline"]
 
         with_sources(run_ids, sources_of)
         return list(filter(None, entries.values())), list(filter(None, logs.values()))
@@ -244,7 +281,7 @@ class Fetcher:
         """For each object, the last run whose events name it. That run's entry says which packs hold it."""
         unseen, runs = {digest.encode() for digest in digests}, set[RunId]()
         segments = self.store.ledger.snapshot()[0]
-        for number in reversed(segments.numbers):
+        for number in reversed(segments.numbers) if unseen else ():
             for line in reversed(segments.read(number).splitlines()):
                 found = unseen.intersection(_DIGEST.findall(line))
                 if found and (run_id := Event.decode(line).workflow_run_id):

@@ -39,12 +39,16 @@ class Purges(NamedTuple):
     objects: set[Digest]
     erased: set[Digest]
 
+    def keys_of(self, digests: Iterable[Digest]) -> list[str]:
+        starts = {f"purges/{_hex(digest)}" for digest in digests}
+        return [key for key in self.keys if key.partition(".")[0] in starts]
+
 
 class Remote:
     """Reads and writes a remote's events. All that it returns is checked: ids, order, signatures and key."""
 
-    def __init__(self, url: str) -> None:
-        self.bucket = Bucket(url)
+    def __init__(self, url: str, bucket: Bucket | None = None) -> None:
+        self.bucket = bucket or Bucket(url)
         self.url = self.bucket.url
         self.generation = ""
         """What `gc --remote` last wrote into `format`, as of the last reading. Empty if it never did."""

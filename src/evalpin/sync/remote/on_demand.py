@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalpin.engine.store import RemoteLink, Store
-from evalpin.errors import EvalpinError, RemoteError, UsageError
+from evalpin.errors import EvalpinError, RemoteError, StoreError, UsageError
 from evalpin.records.acts import Promotion, Tag, Tombstone
 from evalpin.records.digest import Digest
 from evalpin.records.event import Event, type_of
+from evalpin.records.run import RunId
 
 if TYPE_CHECKING:
     from evalpin.sync.remote.fetch import Fetcher
     from evalpin.sync.remote.layout import Remote
+    from evalpin.sync.remote.recent import RecentBucket
 
 VARIABLE = "EVALPIN_REMOTE"
 NO_REMOTE = "off"
@@ -58,6 +60,9 @@ class OnDemandRemote(RemoteLink):
         self._take(lambda fetcher: fetcher.take_reference(reference))
         self._settle_own_races(reference)
 
+    def fetch_runs(self, run_ids: Collection[RunId]) -> None:
+        self._take(lambda fetcher: fetcher.take_known_runs(run_ids))
+
     def fetch_executions(self, execution: Digest) -> None:
         self._take(lambda fetcher: fetcher.take_executions(execution))
 
@@ -88,13 +93,14 @@ class OnDemandRemote(RemoteLink):
         self._take(lambda fetcher: fetcher.take_named(Tag, name))
 
     def fetch_objects(self, digests: Iterable[Digest]) -> None:
-        self._take(lambda fetcher: fetcher.take_objects(set(digests)))
+        wanted = set(digests)
+        self._take(lambda fetcher: fetcher.take_objects(wanted))
 
     def fetch_validations(self) -> None:
         self._take_if_possible(lambda fetcher: fetcher.take_validations())
 
-    def fetch_sign_offs(self, decision: Digest) -> None:
-        self._take_if_possible(lambda fetcher: fetcher.take_sign_offs(decision))
+    def fetch_sign_offs(self, *decisions: Digest) -> None:
+        self._take_if_possible(lambda fetcher: fetcher.take_sign_offs(*decisions))
 
     def _settle_own_races(self, name: str) -> None:
         """A promotion that this store has not pushed yet may have met its rival by a fetch."""
@@ -115,14 +121,25 @@ class OnDemandRemote(RemoteLink):
 
         with self._lock:
             if self.reached or self._find():
-                step(Fetcher(self._store, self._remote))
+                self._bucket.forget_if_old()
+                try:
+                    step(Fetcher(self._store, self._remote))
+                except StoreError:
+                    self._bucket.forget()  # A purge or gc may have outdated what it kept.
+                    step(Fetcher(self._store, self._remote))
+
+    @cached_property
+    def _bucket(self) -> "RecentBucket":
+        from evalpin.sync.remote.recent import RecentBucket
+
+        assert self.url
+        return RecentBucket(self.url)
 
     @cached_property
     def _remote(self) -> "Remote":
         from evalpin.sync.remote.layout import Remote
 
-        assert self.url
-        return Remote(self.url)
+        return Remote(self._bucket.url, self._bucket)
 
     def _find(self) -> bool:
         """Whether the remote exists, as it does after the first push. Raises if it once did and is gone."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from evalpin.engine.exchange import sign_withheld
+from evalpin.engine.reach import RunObjects
 from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
 from evalpin.errors import MissingObjectError
@@ -20,6 +21,7 @@ from evalpin.sync.remote.executions import index_executions
 from evalpin.sync.remote.expired_baselines import expired_baselines
 from evalpin.sync.remote.layout import Remote, RunEntry, act_keys, run_key
 from evalpin.sync.remote.name_sending import send_names
+from evalpin.sync.remote.notes import Leads
 from evalpin.sync.remote.object_sending import ObjectSender, erase_purged
 from evalpin.sync.remote.objects import RemoteObjects, batched
 from evalpin.sync.remote.on_demand import remote_url
@@ -71,7 +73,8 @@ class _Pusher:
             in_parallel(self.remote.mark_erased, sorted(pending))
 
     def send_runs(self) -> None:
-        run_ids = self.store.ledger.run_ids()
+        fetched = self._fetched_from_here()
+        run_ids = [run_id for run_id in self.store.ledger.run_ids() if run_id not in fetched]
         keys = [run_key(run_id, whole=whole) for run_id in run_ids for whole in (True, False)]
         present = self.remote.present(keys, "runs")
         partial = {run_id for run_id in run_ids if run_key(run_id, whole=False) in present}
@@ -110,6 +113,12 @@ class _Pusher:
         self.objects.write_run_hints(outgoings)
         self.objects.confirm(outgoings)
 
+    def _fetched_from_here(self) -> set[RunId]:
+        """The runs that came from this remote and left their inputs there, unless it has been emptied since."""
+        workflows = Leads(self.store, self.remote.url).workflows()
+        fetched = {run_id for run_id, workflow in workflows.items() if not self.store.cas.has(workflow)}
+        return fetched if fetched and self.remote.read_run(min(fetched)) else set()
+
     def _send_batch(self, logs: Sequence[RunLog], partial: set[RunId]) -> None:
         outgoings: dict[RunId, Outgoing] = {}
         for log in logs:
@@ -125,7 +134,9 @@ class _Pusher:
             stones = []
             for reason, digests in outgoing.withheld.items():
                 stones += sign_withheld(self.store, digests, reason)
-            entry = RunEntry(self.objects.remote_objects.packs_of(outgoing.objects), log, stones)
+            packs_of, roots = self.objects.remote_objects.packs_of, RunObjects.of(log)
+            lead = packs_of([roots.gate_input or roots.workflow])  # A reader of its rows then needs no other.
+            entry = RunEntry(list(dict.fromkeys([*lead, *packs_of(outgoing.objects)])), log, stones)
             return self.remote.write_run(entry, whole=_is_whole(outgoing))
 
         if self.remote.generation:  # the hint of a partial run does not lead to what this push has added
