@@ -118,7 +118,7 @@ def test_a_job_does_not_send_a_baselines_name_to_a_remote_that_was_emptied(machi
     ci = machine(url)
     ci.api.show("main")
     shutil.rmtree(folder)
-    assert ci.api.push().acts == 0
+    assert "the baseline 'main' was not sent, since its run was not" in ci.api.push().notices
 
 
 @pytest.mark.parametrize("events_only", [False, True])

@@ -46,7 +46,7 @@ class ObjectSender:
         trees = set().union(*(outgoing.trees for outgoing in outgoings))
         hints = Hints(self._remote, self.remote_objects, self._cas, anchors & objects, trees & objects)
         # Run by run, so that each finds its objects in few packs.
-        ordered = [digest for outgoing in outgoings for digest in sorted(outgoing.objects & objects)]
+        ordered = [digest for outgoing in outgoings for digest in _rows_first(self._cas, outgoing, objects)]
         self.remote_objects.send(self._cas, ordered, self._remote.generation)
         self._outlast_gc([*(shipment.objects for shipment in self._unconfirmed), ordered])
         self._unconfirmed.append(_Shipment(ordered, hints, self._remote.generation))
@@ -91,3 +91,10 @@ def erase_purged(remote: Remote, remote_objects: RemoteObjects, digests: set[Dig
     """Erases objects until none is left, since another machine may be rewriting the same pack."""
     while remote_objects.erase(digests | (remote.purges().objects & remote_objects.places.keys())):
         pass
+
+
+def _rows_first(cas: Cas, outgoing: Outgoing, objects: set[Digest]) -> list[Digest]:
+    """A run's share of `objects`. Its decision and rows lead, so that they arrive with the pack's index."""
+    own = outgoing.objects & objects
+    gate = sorted(own & outgoing.reach.gate, key=lambda digest: (cas.size(digest), digest))
+    return [*gate, *sorted(own - outgoing.reach.gate)]
