@@ -9,6 +9,7 @@ import evalpin
 from evalpin.engine.read.view import rows_of
 from evalpin.engine.store import StoreReader
 from evalpin.ledger.audit import LedgerAudit
+from evalpin.records.acts import Promotion
 from evalpin.records.digest import digest_of
 from evalpin.sync.remote.bucket.folder import Folder
 from sync_support import COMPARING, PRIVATE, Machine
@@ -54,7 +55,7 @@ def below(reads, folder):
 def test_a_job_reads_an_entry_and_one_pack_for_each_baseline(machine, url, reads):
     ci = machine(url)
     assert ci.execute(passed=40 + JOBS, more=COMPARING).allowed
-    assert below(reads, "runs") == below(reads, "packs") == [1] * JOBS and not below(reads, "hints")
+    assert below(reads, "runs") == below(reads, "packs") == [1] * JOBS
     reads.clear()
     assert ci.api.push().runs == 1
     assert sum(below(reads, "runs")) <= 4
@@ -118,7 +119,8 @@ def test_a_job_does_not_send_a_baselines_name_to_a_remote_that_was_emptied(machi
     ci = machine(url)
     ci.api.show("main")
     shutil.rmtree(folder)
-    assert "the baseline 'main' was not sent, since its run was not" in ci.api.push().notices
+    transfer = ci.api.push()
+    assert not transfer.acts and "was not sent: pull all of it first" in transfer.notices[0]
 
 
 @pytest.mark.parametrize("events_only", [False, True])
@@ -137,3 +139,22 @@ def test_a_pull_brings_back_objects_that_were_lost_after_an_earlier_one(alice, u
     alice.api.pull(url)
     shutil.rmtree(alice.store / "cas")
     assert alice.api.pull(url).objects and alice.findings() == set()
+
+
+def test_a_pull_reads_only_the_end_of_a_name_whose_history_it_has(alice, machine, url, reads):
+    def promote(times):
+        for _ in range(times):
+            promoter.api.promote(run, "long")
+        promoter.api.push()
+
+    promoter, job = machine(url), machine(url)
+    run = promoter.imported().run_id
+    promote(8)
+    alice.api.pull(url, events_only=True)
+    promote(2)
+    job.api.show("long")
+    reads.clear()
+    assert alice.api.pull(url, events_only=True).acts == 2
+    assert not [key for key in reads if key.endswith("0000000008")]
+    job.api.pull(events_only=True)
+    assert len(job.open().acts(Promotion)) == len(alice.open().acts(Promotion)) == JOBS + 10

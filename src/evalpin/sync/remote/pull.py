@@ -1,21 +1,29 @@
 """Brings a store all that a remote has and it lacks. Damage to one run does not keep the others out."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from evalpin.engine.store import Store
 from evalpin.errors import NotFoundError, StoreError
 from evalpin.findings import AuditFinding, Progress, no_progress
+from evalpin.ledger import chain
+from evalpin.records.acts import Promotion, Tag
+from evalpin.records.event import Event
 from evalpin.records.run import RunId
 from evalpin.sync.checks import Refused, read_trust
 from evalpin.sync.remote.fetch import Fetcher
 from evalpin.sync.remote.layout import Remote
+from evalpin.sync.remote.name_entries import name_folder
 from evalpin.sync.remote.name_sending import settle_all_races
 from evalpin.sync.remote.objects import batched
 from evalpin.sync.remote.on_demand import remote_url
 from evalpin.sync.remote.pulled import Pulled
 from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, describe_fork
+
+_READ_WHOLE = 8
+"""A name of so few steps takes fewer requests to read whole than to follow from its end."""
 
 
 def pull(
@@ -57,10 +65,28 @@ def pull(
             for run_id in batch:
                 findings += attempt(partial(take, [run_id]))
     findings += attempt(fetcher.take_sign_offs)
+    held = _held_names(store)
     for folder, last in names.items():
-        findings += attempt(lambda: fetcher.take_name(remote.read_name(folder, last)))  # noqa: B023
+        findings += attempt(lambda: fetcher.take_name(_owed(remote, folder, last, held[folder])))  # noqa: B023
     if keys is None:  # Deciding again may fetch sign-offs and validations, whoever signed them.
         fetcher.transfer.notices += settle_all_races(store, remote.url)
     findings[:] = dict.fromkeys(findings)
     fetcher.transfer.forks = list(map(describe_fork, store.ledger.forks()))
     return fetcher.transfer
+
+
+def _held_names(store: Store) -> dict[str, list[Event]]:
+    """The store's events of each name, by the name's folder at a remote."""
+    held = defaultdict(list)
+    for event in (*store.ledger.acts(Tag), *store.ledger.acts(Promotion)):
+        held[name_folder(event.type, event.payload["name"])].append(event)
+    return held
+
+
+def _owed(remote: Remote, folder: str, last: int, held: Sequence[Event]) -> list[Event]:
+    """The end of a name's history, if that leaves the store no gap. Otherwise all of it."""
+    if held and last > _READ_WHOLE:
+        tail = remote.name_entries.steps(folder).tail(held)
+        if not chain.unheld([*held, *tail]):
+            return tail
+    return remote.read_name(folder, last)

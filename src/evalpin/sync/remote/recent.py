@@ -1,10 +1,12 @@
 """Keeps what was just read from a remote, since one command fetches in many small steps."""
 
+import re
 import time
 from collections.abc import Iterator
 
 from evalpin.sync.remote.bucket import Bucket, Entry
 
+_HINT = re.compile("hints/[0-9a-f]+")
 _KEPT_SECONDS = 60
 _KEPT_BYTES = 256 * 2**20
 
@@ -44,7 +46,7 @@ class RecentBucket(Bucket):
         if key in self._whole:
             return self._whole[key]
         data = super().read(key)
-        if (key.startswith("hints/") or (key.startswith("runs/") and data)) and self._has_room(data):
+        if (_HINT.fullmatch(key) or (key.startswith("runs/") and data)) and self._has_room(data):
             self._whole[key] = data
         return data
 
