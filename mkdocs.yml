@@ -40,6 +40,7 @@ nav:
       - sequential.md
       - reports.md
       - cases.md
+      - pages.md
       - methods.md
   - Run a framework:
       - frameworks/pytest.md

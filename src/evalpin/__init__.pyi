@@ -108,6 +108,7 @@ from evalpin.report.case.whole import RankedPassage as RankedPassage
 from evalpin.report.case.whole import StepPair as StepPair
 from evalpin.report.case.whole import WholeCase as WholeCase
 from evalpin.report.render import render as render
+from evalpin.report.site.files import write_site as write_site
 from evalpin.sync.bundle.attestation import attest as attest
 from evalpin.sync.bundle.deploy import Objection as Objection
 from evalpin.sync.bundle.export import export as export

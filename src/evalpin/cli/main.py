@@ -41,6 +41,7 @@ COMMANDS = {
         "show": "look",
         "view": "report",
         "report": "report",
+        "serve": "report",
         "events": "look",
         "cat": "objects",
         "checkout": "objects",

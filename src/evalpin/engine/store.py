@@ -272,7 +272,7 @@ class Store(StoreReader):
             reader.decode_gate_input = self.decode_gate_input
             try:
                 result = read(reader, *args, **kwargs)
-            except StoreError:
+            except (StoreError, NotFoundError):
                 if not self._fetch_wanted(reader.wanted - asked):
                     raise
             else:

@@ -68,14 +68,17 @@ def history(found: History) -> str:
     runs = []
     for index, point in reversed(list(enumerate(found.points))):
         word, _, tone = wording.verdict(point.run)
-        head = [_code(point.run.run_id[:12]), wording.started(point.run), f"{_SIGNS[tone]} {word}"]
+        context = point.run.log.run.context
+        commit = " ".join(_code(part) for part in (context.branch, (context.commit or "")[:8]) if part)
+        head = [_code(point.run.run_id[:12]), commit, wording.started(point.run), f"{_SIGNS[tone]} {word}"]
         estimates = [value_and_interval(found.series[name][index]) for name in names]
         runs.append([*head, *estimates, ", ".join(point.changed)])
     flaky = ([_code(case.name), str(case.unexplained), str(case.flips)] for case in found.flaky)
-    columns = ["Run", "Started (UTC)", "Gate", *map(_code, names), "Changed"]
+    columns = ["Run", "Commit", "Started (UTC)", "Gate", *map(_code, names), "Changed"]
     return _joined(
         [
             [f"### History of {_code(found.title)}"],
+            [_prose(" ".join([f"{counted(len(found.points), 'run')} {found.scope}.", *found.notices]))],
             _table("Runs", columns, runs, len(found.points)),
             _table("Flakiest cases", ["Case", "With the same inputs", "Flips"], flaky, len(found.flaky)),
         ]

@@ -22,9 +22,11 @@ def render(
     content: Content = "all",
     history: bool = False,
     limit: int = 100,
+    branch: str | None = None,
 ) -> str:
     """Returns a report of a run, or with `history` of the last `limit` runs of its workflow.
 
+    A history follows `branch`, by default the protected one; `*` means all.
     `content` says which inputs, outputs and messages it may quote: `all`, `none`, or what the suite's `egress`
     lists. If `latest` is a matrix, its worst cell is reported, so that a green page never hides a red cell.
     """
@@ -32,6 +34,8 @@ def render(
         raise UsageError(f"no format is named {format!r}; {suggest(format, _FORMATS)}")
     if history and format == "junit":
         raise UsageError("a history has no JUnit form; choose html or markdown")
+    if branch is not None and not history:
+        raise UsageError("only a history follows a branch; ask for one, or leave the branch out")
     found = show(store, run)
 
     def write(reader: StoreReader) -> str:
@@ -40,7 +44,7 @@ def render(
             return junit.runs([RunReport(reader, cell, content) for cell in cells or [found]])
         worst = gravest_first(cells or [found])[0]
         if history:
-            past = history_of(reader, worst, limit)
+            past = history_of(reader, worst, limit, branch)
             return html.history(past) if format == "html" else markdown.history(past)
         report = RunReport(reader, worst, content)
         return html.run(report) if format == "html" else markdown.run(report)

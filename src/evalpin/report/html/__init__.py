@@ -16,7 +16,7 @@ from evalpin.phrases import counted
 from evalpin.records.digest import short
 from evalpin.report import figures, looks, wording
 from evalpin.report.answers import answers
-from evalpin.report.history import PARTS, History
+from evalpin.report.history import EVERY_BRANCH, PARTS, History
 from evalpin.report.html import cases, plots, sections
 from evalpin.report.html.links import Links
 from evalpin.report.run_report import RunReport
@@ -26,7 +26,9 @@ MAX_ROWS = 300
 """The rows that a table or list shows. The list of cases has its own limit."""
 MAX_CHARTS = 30
 """How many metrics, and how many flaky cases, a history draws."""
-_STYLES = ("page.css", "cases.css")
+MAX_BRANCHES = 8
+"""The branches that a history offers beside its own: those with the newest runs."""
+_STYLES = ("page.css", "cases.css", "history.css")
 
 
 def run(report: RunReport) -> str:
@@ -104,7 +106,8 @@ def _environment() -> Environment:
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.globals |= {"figures": figures, "wording": wording, "plots": plots, "sections": sections}
     environment.globals |= {"counted": counted, "MAX_ROWS": MAX_ROWS, "version": __version__}
-    environment.globals |= {"MAX_CHARTS": MAX_CHARTS, "PARTS": PARTS}
+    environment.globals |= {"MAX_CHARTS": MAX_CHARTS, "MAX_BRANCHES": MAX_BRANCHES}
+    environment.globals |= {"PARTS": PARTS, "EVERY_BRANCH": EVERY_BRANCH}
     return environment
 
 

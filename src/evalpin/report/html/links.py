@@ -15,6 +15,10 @@ class Links:
         """The address of a run's page, if it has one."""
         return None
 
+    def case(self, run_id: RunId, case_id: str, variant: str) -> str | None:
+        """The address of one case of a run, if it has one."""
+        return None
+
     def to_run(self, run_id: RunId, whole: bool = False) -> Markup:
         """A run's id, short unless `whole`, which leads to its page if it has one."""
         name = Markup("<code>{}</code>").format(run_id if whole else run_id[:12])

@@ -1,0 +1,1 @@
+"""A store as linked pages: served on loopback, or written as files."""

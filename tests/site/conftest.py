@@ -1,0 +1,8 @@
+import pytest
+
+import evalpin
+
+
+@pytest.fixture
+def store(project):
+    return evalpin.open_store(project.store)
