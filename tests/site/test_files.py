@@ -68,7 +68,7 @@ def test_the_remote_s_runs_are_written_and_one_that_cannot_be_read_is_an_error(s
     evalpin.write_site(reader, tmp_path / "public")
     assert "FAR-AWAY" in (tmp_path / "public" / run_page(run)).read_text("utf-8") and not evalpin.runs(reader)
     (tmp_path / "remote" / "format").write_text("evalpin remote 99\n")
-    with pytest.raises(evalpin.RemoteError):
+    with pytest.raises(evalpin.UnsupportedError):
         evalpin.write_site(reader, tmp_path / "public")
 
 

@@ -10,7 +10,7 @@ from evalpin.engine.read.catalog import Entry
 from evalpin.engine.read.content import Content
 from evalpin.engine.read.view import view
 from evalpin.engine.store import Store, StoreReader
-from evalpin.errors import MissingObjectError, NotFoundError, RemoteError, UsageError, writing
+from evalpin.errors import MissingObjectError, NotFoundError, UsageError, writing
 from evalpin.files import disk
 from evalpin.records.run import RunId
 from evalpin.report import html
@@ -45,23 +45,16 @@ def write_site(
     """
     if limit < 1:
         raise UsageError("the limit must be at least 1")
-    with shown(store.root, configured_url(store)) as whole:
+    # Without the remote's purges, the pages could publish what must be gone.
+    with shown(store.root, configured_url(store), strict=True) as whole:
         if whole.mirror:
             whole.mirror.catch_up()
         whole.refresh()
-        _require_remote(whole)
         site = _WrittenPages(whole, content, branch, limit)
         files = _replace_pages(Path(folder), dict(site.writers()))
-        _require_remote(whole)
         for notice in whole.mirror.notices() if whole.mirror else ():
             store.notify(notice)
     return files
-
-
-def _require_remote(store: ShownStore) -> None:
-    """Without the remote's purges, pages could publish what must be gone."""
-    if store.mirror and store.mirror.fault:
-        raise RemoteError(store.mirror.fault)
 
 
 def _replace_pages(folder: Path, writers: Mapping[str, Callable[[], str]]) -> list[Path]:

@@ -15,9 +15,9 @@ from aiohttp import web
 
 from evalpin.errors import EvalpinError, MissingObjectError, NotFoundError, UsageError
 from evalpin.report import html
+from evalpin.report.site.mirror import Mirror
 from evalpin.report.site.paging import Query
 from evalpin.report.site.served import Redirect, ServedPages
-from evalpin.report.site.shown import Mirror
 
 ADDRESS = "127.0.0.1"
 MAX_ADDRESS_BYTES = 64 * 2**10
