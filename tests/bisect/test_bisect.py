@@ -36,6 +36,8 @@ def test_the_command_names_the_commit_and_a_second_search_pays_for_nothing(repos
     data = repository.json("bisect", "--good", commits[0], code=0).data
     assert (data["first_bad"], data["new_runs"], data["reused_runs"]) == (commits[5], 0, 5)
     assert repository.state() == before
+    assert f"of {commits[5][:7]}" in repository.text("runs", code=0).stdout
+    assert "5" in repository.text("query", "SELECT count(*) FROM runs WHERE measured", code=0).stdout.split()
 
 
 @pytest.mark.slow

@@ -55,6 +55,7 @@ def test_the_run_is_not_latest_nor_in_the_history_nor_a_source_of_approved_cases
     assert repository.measure(old, reuse=False).run_id != measured.run_id
     assert evalpin.show(store, "latest").run_id == own.run_id
 
+    assert [run["measured_commit"] for run in evalpin.runs(store)] == [old, None, old]
     assert [point.run.run_id for point in history_of(store, own, 10).points] == [own.run_id]
 
 

@@ -39,7 +39,8 @@ SAVED = {
         "each run under another policy than the one before it of the same name",
         """SELECT started_at, name, lag(gate_policy) OVER history AS previous_policy, gate_policy, run_id,
                   actor, commit
-           FROM runs WHERE kind <> 'replay' WINDOW history AS (PARTITION BY name, runner ORDER BY started_at)
+           FROM runs WHERE kind <> 'replay' AND NOT measured
+           WINDOW history AS (PARTITION BY name, runner ORDER BY started_at)
            QUALIFY previous_policy IS DISTINCT FROM gate_policy ORDER BY started_at DESC""",
     ),
     "flaky-cases": Saved(

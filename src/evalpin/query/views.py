@@ -83,11 +83,12 @@ VIEWS = {
     "runs": """
         SELECT run_id, o.kind, o.name, o.runner, coalesce(c.status, 'running') AS status, d.decision,
                c.reproducibility, o.started_at, c.completed_at, o.workflow, o.execution, o.subject, o.gate_policy,
-               o.actor, o.commit, o.branch, o.job, o.cell, o.sources, o.projection, c.message
+               o.actor, o.commit, o.branch, o.job, o.cell, o.sources, o.projection, c.message, o.measured
         FROM (SELECT workflow_run_id AS run_id, timestamp AS started_at, p.kind, p.name, p.runner, p.workflow,
                      p.execution, p.parts.subject, p.parts.gate_policy, p.context.actor, p.context.commit,
                      p.context.branch, p.context.job, p.cell.values AS cell, coalesce(p.sources, []) AS sources,
-                     coalesce(p.projection, true) AS projection
+                     coalesce(p.projection, true) AS projection,
+                     coalesce((payload->'measured')::BOOLEAN, false) AS measured
               FROM files.events WHERE type = 'workflow.validated') o
         LEFT JOIN (SELECT workflow_run_id AS run_id, p.decision
                    FROM files.events WHERE type = 'gate.decided') d USING (run_id)

@@ -26,7 +26,7 @@ def runs(common: CommonOptions, limit: int | None) -> Reply:
         [
             run["run_id"][:12],
             run["started_at"][: len("YYYY-MM-DDThh:mm:ss")].replace("T", " "),
-            run["kind"],
+            f"of {commit[:7]}" if (commit := run["measured_commit"]) else run["kind"],
             short(run["workflow"]),
             run["status"],
             run["decision"] or "-",

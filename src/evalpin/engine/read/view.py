@@ -42,6 +42,8 @@ class RunSummary(TypedDict):
     status: str
     reproducibility: Reproducibility | None
     decision: str | None
+    measured_commit: str | None
+    """The commit whose subject it ran under the suite of another checkout, if it is such a run."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,7 @@ def summary(log: RunLog) -> RunSummary:
         "status": log.completion.status if log.completion else "running",
         "reproducibility": log.completion.reproducibility if log.completion else None,
         "decision": log.verdict.decision if log.verdict else None,
+        "measured_commit": log.run.context.commit if log.run.measured else None,
     }
 
 
