@@ -147,7 +147,7 @@ def test_a_secret_is_redacted_wherever_it_stands_and_the_line_stays_json(log):
     assert second["attributes"] == {"n": 5} and log.redactions == 11
 
 
-def test_spans_past_the_limit_are_counted(log, monkeypatch):
+def test_spans_past_the_limit_are_counted(log, monkeypatch, tmp_path):
     monkeypatch.setattr(span_log, "MAX_TRACES_BYTES", 1000)
     for _ in range(2):
         log.add(export(*map(span, range(1, 11))))
@@ -155,6 +155,9 @@ def test_spans_past_the_limit_are_counted(log, monkeypatch):
     assert 0 < kept == log.spans and log.file.stat().st_size <= 1000
     [notice] = log.notices()
     assert notice.startswith(f"{20 - kept} of 20 spans were not kept")
+    (tmp_path / "notes").write_text('["t", "tied", "a", 0]\n["t", "untied", null, null]\n')
+    log.copy_notes()
+    assert [json.loads(line)["span_id"] for line in log.file.read_bytes().splitlines()[kept:]] == ["untied"]
 
 
 def test_a_full_disk_is_a_notice(log):

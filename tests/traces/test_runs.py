@@ -1,16 +1,18 @@
 """Spans through whole runs: the workflow's key, shards, tries, waves, a kill, and a replay."""
 
+import json
 import signal
 from collections import Counter
 
 import pytest
 
 import evalpin
+from container_support import Layout, busybox_layer, entry, layer, workflow
 from evalpin.engine.read.spans.of_run import case_spans, run_spans
 from evalpin.records.workflow import EnvironmentVersion
 from resume_support import ASK, PATIENCE_S, QUESTIONS, WRONG_AT_FIRST, run, write
 from support import SCORES_WORKFLOW, scores
-from traces_support import SEND
+from traces_support import SEND, document, span
 
 APP = f"""{ASK}{SEND}
 ask_untraced = ask
@@ -103,3 +105,29 @@ def test_each_round_of_repeats_has_its_own_spans(project, meter):
     assert {replicate for _, replicate in found} == {0, 1}
     sql = "SELECT round, count(*) FROM spans WHERE NOT superseded GROUP BY ALL ORDER BY ALL"
     assert evalpin.run_query(store, sql).rows == [(0, len(QUESTIONS)), (1, len(QUESTIONS))]
+
+
+def test_a_run_of_version_2_without_an_exporter_loads_nothing_for_spans(project):
+    project.write({"evalpin.yaml": SCORES_WORKFLOW + "version: 2", "scores.jsonl": scores(1)})
+    imports = project.text("run", env={"PYTHONPROFILEIMPORTTIME": "1"}, code=0).stderr
+    assert "evalpin.sandbox.job" in imports
+    assert not any(name in imports for name in ("evalpin.sandbox.traces", "read.spans", "aiohttp", "asyncio"))
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_a_container_and_a_services_image_export_here_whatever_the_image_says(project, tmp_path):
+    files = [entry(f"{n}.json", json.dumps(document(span(n))).encode()) for n in (1, 2)]
+    elsewhere = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://127.0.0.1:9/v1/traces", "PATH=/bin"]
+    Layout(tmp_path / "image").image(busybox_layer(), layer(*files), Env=elsewhere)
+    image = f"oci:{tmp_path / 'image'}"
+    send = (
+        'wget -q -O - --header "Content-Type: application/json" --post-file /%d.json '
+        '"${OTEL_EXPORTER_OTLP_TRACES_ENDPOINT:-$OTEL_EXPORTER_OTLP_ENDPOINT/v1/traces}"'
+    )
+    service = {"container": image, "command": ["sh", "-c", f"{send % 1} && httpd -f -p 127.0.0.1:8000"]}
+    environment = ON | {"services": {"web": service | {"ready": {"port": 8000}}}}
+    project.write({"evalpin.yaml": workflow(image, send % 2, environment=environment)})
+    made = run(project)
+    assert made.allowed, made.to_json()["message"]
+    assert [one.name for one in run_spans(evalpin.open_store(project.store), made.log)] == ["s1", "s2"]

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, Literal
 
-from duckdb import SQLExpression
-
 from evalpin.engine.read.content import Content
 from evalpin.engine.store import StoreReader
 from evalpin.errors import UsageError
@@ -31,10 +29,14 @@ def query_frame(
     with relation_of(store, sql, parameters, content) as (relation, _):
         # A sum of integers has 128 bits, which pandas would round to a float and Arrow would make a decimal.
         columns = [
-            SQLExpression(f"#{n}::BIGINT" if str(kind) == "HUGEINT" else f"#{n}").alias(name)
+            f"#{n}{'::BIGINT' if str(kind) == 'HUGEINT' else ''} AS {_quoted(name)}"
             for n, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1)
         ]
-        typed = relation.project(*columns)
+        typed = relation.project(", ".join(columns))
         if library == "pandas":
             return typed.df()
         return module.DataFrame(typed) if library == "polars" else module.table(typed)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

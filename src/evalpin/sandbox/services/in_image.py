@@ -26,6 +26,8 @@ def service_in_image(service: Service, job: Job, runner: Command, isolation: Iso
         if name not in _SEARCH_PATHS and runner.own_env.get(name) != value
     }
     own = {**default_variables(job, isolation.places), **fitting.variables(image, job.environment)}
+    if job.collects_spans:  # It would lead the service's spans past the collector.
+        own.pop("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", None)
     probe = service.ready.command if service.ready else ()
     command = replace(
         runner,

@@ -50,6 +50,10 @@ class GrpcConnection(asyncio.Protocol):
         else:
             self._transport.write(self._http2.data_to_send())
 
+    def connection_lost(self, error: Exception | None) -> None:
+        if any(call.headers.get(b":path") == _TRACES for call in self._calls.values()):
+            self._intake.refuse(BROKE_OFF)
+
     def _handle(self, event: Any) -> None:
         if isinstance(event, events.RequestReceived):
             self._calls[event.stream_id] = _Call(dict(event.headers))

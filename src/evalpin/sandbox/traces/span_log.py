@@ -58,7 +58,11 @@ class SpanLog:
                 data = os.pread(descriptor, size - self._notes_read, self._notes_read)
                 data = data[: data.rfind(b"\n") + 1]
                 self._notes_read += len(data)
-                self._append(filter(None, map(_tie, io.BytesIO(data))))
+                ties = list(filter(None, map(_tie, io.BytesIO(data))))
+                if (kept := self._append(ties)) < len(ties):
+                    # A note that takes a span from a case must not be lost, or the span would keep a wrong one.
+                    with self.file.open("ab") as file:
+                        file.writelines(self._encoded(tie) for tie in ties[kept:] if tie["case_id"] is None)
 
     def notices(self) -> Iterator[str]:
         if self._refusals:
@@ -76,7 +80,7 @@ class SpanLog:
         try:
             with self.file.open("ab") as file:
                 for line in lines:
-                    data = encode_lines([self._storable(line, self._holds_secret(line))])
+                    data = self._encoded(line)
                     if self._size + len(data) > MAX_TRACES_BYTES:
                         self._why_closed = (
                             f"an attempt keeps {MAX_TRACES_BYTES >> 20} MB of them; use more shards, "
@@ -91,6 +95,9 @@ class SpanLog:
                 os.truncate(self.file, size_before)
             return 0
         return count
+
+    def _encoded(self, line: Line) -> bytes:
+        return encode_lines([self._storable(line, self._holds_secret(line))])
 
     def _holds_secret(self, line: Line) -> bool:
         """One search of the whole line is much faster than one of each value, and nearly all lines hold none."""

@@ -28,7 +28,7 @@ def install(tagging: Any, *, knows_replicates: bool) -> None:
         return
     try:
         tracer_class = import_module("opentelemetry.sdk.trace").Tracer
-    except ImportError:
+    except Exception:  # An SDK that is absent or broken is for the user's own import to report.
         return
     tagging.follow_threads()
     notes, start_span = _Notes(os.environ[NOTES_VARIABLE], tagging, knows_replicates), tracer_class.start_span
@@ -36,9 +36,12 @@ def install(tagging: Any, *, knows_replicates: bool) -> None:
     @wraps(start_span)
     def start_and_note(tracer: Any, *arguments: Any, **options: Any) -> Any:
         span = start_span(tracer, *arguments, **options)
-        if span.is_recording():
-            _processors.add(tracer.span_processor)
-            notes.started(span.get_span_context())
+        with suppress(
+            Exception
+        ):  # A test may have put mocks into the tracer, and must not fail for our sake.
+            if span.is_recording():
+                _processors.add(tracer.span_processor)
+                notes.started(span.get_span_context())
         return span
 
     tracer_class.start_span = start_and_note
