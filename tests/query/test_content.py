@@ -72,6 +72,7 @@ def test_cases_and_scored_spans_also_of_a_run_that_only_decides_again(store, run
     assert first == [("a", 1, 2, "PRIVATE prompt", "chat", run.run_id)]
 
 
+@pytest.mark.slow
 def test_an_imports_cases_and_its_frameworks_spans_join(store):
     made = evalpin.import_results(store, [SAMPLES / "inspect/log.eval"], format="inspect")
     joined = "SELECT DISTINCT case_id, content, source FROM cases JOIN spans USING (run_id, case_id, variant)"
@@ -95,6 +96,7 @@ def test_what_is_removed_leaves_the_views_and_their_cache_at_once(store, run, ho
         run_spans(store, run.log)
 
 
+@pytest.mark.slow
 def test_traces_travel_in_bundles_and_pushes_unless_withheld(store, run, tmp_path):
     for withhold in (False, True):
         bundle, remote = tmp_path / f"{withhold}.bundle", (tmp_path / f"remote-{withhold}").as_uri()
@@ -108,6 +110,7 @@ def test_traces_travel_in_bundles_and_pushes_unless_withheld(store, run, tmp_pat
             assert ask(other, CASES, run=run.run_id)[0][-1] == ("withheld" if withhold else "recorded")
 
 
+@pytest.mark.slow
 def test_withhold_leaves_nothing_for_a_query_to_find(project, store, run):
     ask(store, "FROM cases, spans")
     everything = "SELECT d::VARCHAR FROM files.details d UNION ALL SELECT t::VARCHAR FROM files.traces t -- cases spans"
@@ -123,6 +126,7 @@ def test_withhold_leaves_nothing_for_a_query_to_find(project, store, run):
         (["raw_outputs", "span_names"], (None, '{"said":"right"}'), [("step", "{}")]),
     ],
 )
+@pytest.mark.slow
 def test_a_suites_egress_list_holds(project, store, tmp_path, egress, case, spans):
     workflow = {
         "runner": "suite",

@@ -61,6 +61,7 @@ send_span("last")
     assert notice.startswith("6 exports of spans were refused: its exporter speaks TLS")
 
 
+@pytest.mark.slow
 def test_spans_pass_the_gateway_without_being_a_call(tmp_path, isolation):  # noqa: F811
     model = Model()
     command = chat() + shlex.join(program('send_span("asked")'))
@@ -76,6 +77,7 @@ def test_spans_pass_the_gateway_without_being_a_call(tmp_path, isolation):  # no
 
 
 @pytest.mark.sandbox
+@pytest.mark.slow
 def test_a_service_exports_too_and_a_crash_loses_nothing(tmp_path):
     service = {
         "name": "web",
