@@ -10,15 +10,15 @@ from click import unstyle
 import evalpin
 from comparison_support import MODELS, TEAMS
 from evalpin.report import terminal
-from evalpin.report.classifier import classifier_of
+from evalpin.report.classifier import Classifier, classifier_of
 from evalpin.report.evidence import ReportEvidence
 from evalpin.report.matrix import columns
 from evalpin.report.matrix.table import of_cells, of_variants
 from evalpin.suite.config.spec import PredictiveBlock
 from evalpin.suite.runtime import reports
 from headline_support import in_terminal, plain
-from report_support import HOSTILE, imported, row
-from support import Project
+from report_support import HOSTILE, MATRIX, imported, row
+from support import Project, jsonl
 
 
 def _ran(tmp_path_factory, files, code):
@@ -105,6 +105,31 @@ def test_above_its_limit_a_matrix_still_lists_every_metric(models, monkeypatch):
     assert len(found.columns) == 6 and not found.findings and "are not compared" in found.notes[0]
 
 
+@pytest.mark.slow
+def test_cells_that_stopped_early_are_not_compared(project, store):
+    project.write(
+        TEAMS | {"evalpin.yaml": "{runner: suite, environment: {network: off}, matrix: {env: {A: [1, 2]}}}"}
+    )
+    cases = ({"id": f"t{n}", "input": {"n": 0}, "expected": {"label": "billing"}} for n in range(400))
+    policy = "{version: 2, sequential: true, rules: [{id: r, metric: correct, min: 0.5}]}"
+    cells = evalpin.run_matrix(
+        store, project.write({"cases.jsonl": jsonl(cases), "release.yaml": policy}).path
+    )
+    found = of_cells(store, cells)
+    assert all(cell.gate.not_run for cell in cells) and "2 cells stopped early" in found.notes[0]
+    assert [one[1:] for one in column(found, "correct")] == [("partial", "unsure", "")] * 2
+
+
+def test_where_no_case_gives_its_cost_that_of_the_calls_counts(project, store, monkeypatch):
+    cells = evalpin.run_matrix(store, project.write(MATRIX).path)
+    spent = {
+        cell.run_id: [{"cost_usd": 0.25}, {"cost_usd": cost}]
+        for cell, cost in zip(cells, (1, None), strict=True)
+    }
+    monkeypatch.setattr(ReportEvidence, "usage", property(lambda evidence: spent[evidence.log.run_id]))
+    assert [one.cost for one in of_cells(store, cells).rows] == ["1.25", "unknown"]
+
+
 def test_variants_are_compared_as_cells_are(store):
     skill = {"terse": 20, "long": 58, "polite": 56}
     run = imported(
@@ -150,6 +175,13 @@ def test_shards_add_up_to_what_one_attempt_would_have_found(teams):
     whole = reports.predictive(block, [(case["expected"], app["route"](case["input"])) for case in cases])
     assert (found.thresholds, found.average) == (whole["thresholds"], whole["average"])
     assert found.calibration == [pytest.approx(one) for one in whole["calibration"]]
+
+
+def test_of_too_many_classes_the_commonest_mistakes_are_listed(teams, monkeypatch):
+    store, _ = teams
+    monkeypatch.setattr(Classifier, "fits", lambda *_: False)
+    assert "| sales | legal | 7 | | billing | legal | 2 |" in plain(evalpin.render(store, format="markdown"))
+    assert '<th scope="row">sales</th><td>legal</td><td>7</td>' in evalpin.render(store)
 
 
 def test_withheld_classes_are_counted_and_not_named(teams):
