@@ -84,8 +84,10 @@ def _repeat_noise(sample: Sample) -> tuple[float, ...]:
             else 0.0
         )
 
+    # A side lacks a case where the gate tries out a value for a pair that is missing.
     return tuple(
-        mean([squared_error(side.cases[name]) for name in observed]) for side in sample.sides or [sample]
+        mean([squared_error(side.cases.get(name, CaseValue())) for name in observed])
+        for side in sample.sides or [sample]
     )
 
 

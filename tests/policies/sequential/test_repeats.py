@@ -12,7 +12,7 @@ from evalpin.policies.intervals.repeated import repeated_quantile
 from evalpin.policies.power.cases_needed import Assumption
 from evalpin.policies.power.planning import plan_rules
 from evalpin.records.scores import ScoreRow
-from policies_support import OUTCOMES, gate, outcome, policy
+from policies_support import OUTCOMES, gate, outcome, policy, verdicts
 from sequential_support import run_in_waves, sequential
 
 P90 = "metrics: [{id: p90, type: quantile, source: latency_ms, quantile: 0.9}]"
@@ -161,3 +161,10 @@ def test_plan_expects_the_first_look_to_settle_an_unchanged_system():
     rules = sequential("kind: non_inferiority, margin: 0.05")
     (plan,) = plan_rules(rules, 0.8, flips=Assumption.of_flips(0, 0), owed=1000)
     assert (plan.expected_cases, plan.owed) == (115, 1000)
+
+
+def test_repeated_cases_that_were_removed_could_hide_a_failure():
+    now, before = ([row for n in (0, 1) for row in verdicts("P" * count, replicate=n)] for count in (10, 20))
+    rules = policy("kind: non_inferiority, margin: 0.05", top="version: 2\nblock_on: [FAIL]")
+    decision = gate(rules, now, before)
+    assert decision.decision == "block" and "missing_could_hide_failure" in outcome(decision)
