@@ -3,6 +3,7 @@
 import pytest
 
 import evalpin
+from evalpin.engine.read.catalog import Catalog
 from evalpin.engine.store import RemoteLink
 from evalpin.report import history
 from evalpin.report.history import history_of
@@ -90,3 +91,11 @@ def test_a_run_whose_decision_is_gone_is_left_out_with_a_word(store):
     evalpin.purge(store, first.log.verdict.gate_decision, reason="asked to")
     found = history_of(store, second, 10)
     assert commits(found) == ["a2"] and "leaves out 1 run whose decision" in found.notices[0]
+
+
+def test_older_runs_are_read_only_if_the_newest_are_not_enough(store, monkeypatch):
+    runs = [on(store, branch, f"a{n}") for n, branch in enumerate(("main", "main", "other", "other"))]
+    monkeypatch.setattr(history, "_LOOK_BACK", 1)
+    assert commits(history_of(store, runs[-1], 2)) == ["a0", "a1"]
+    assert list(Catalog(store.ledger, only=[runs[2].run_id]).entries) == [runs[2].run_id]
+    assert commits(history_of(store, runs[-1], 2, "other")) == ["a2", "a3"]

@@ -9,6 +9,10 @@ import pytest
 
 import evalpin
 from evalpin.engine.execute.preview import preview_comparison
+from evalpin.ledger.log import open_log
+from evalpin.records.event import Event
+from evalpin.report.site.served import ServedPages
+from evalpin.report.site.shown import shown
 from report_support import NO_REGRESSION, SUITE, imported, row, tickets
 from site_support import run_page, serving, team_runs
 from support import Project
@@ -123,6 +127,8 @@ def test_two_runs_are_compared_and_the_page_says_that_nothing_is_recorded(team):
         ("run-..%2Fformat.html", 404),
         ("case.html", 400),
         ("?page=two", 400),
+        ("run-%00%ff.html", 404),
+        pytest.param("?q=" + "a" * 2**16, 400, id="too long"),
         ("?since=monday", 400),
         ("?decision=maybe", 400),
         ("case.html?run=release&id=ticket-001&q=" + "a+" * 21, 400),
@@ -182,14 +188,15 @@ def test_a_purge_a_sign_off_and_a_new_run_show_at_once(project, store):
 @pytest.mark.slow
 def test_withhold_and_egress_hold_for_pages_and_for_search(project, store):
     run = evalpin.run(store, project.write(SUITE).path)
-    for option, shown in (("--egress", {"SHARED-INPUT"}), ("--withhold", set())):
+    for option, allowed in (("--egress", {"SHARED-INPUT"}), ("--withhold", set())):
         with serving(project, option) as server:
             case = server.get(f"case.html?run={run.run_id}&id=mail-1").text
             for text in ("SHARED-INPUT", "PRIVATE-OUTPUT"):
                 found = server.get(f"{run_page(run)}?q={text}").links("case.html")
-                assert (text in case, bool(found)) == (text in shown, text in shown)
+                assert (text in case, bool(found)) == (text in allowed, text in allowed)
 
 
+@pytest.mark.slow
 def test_the_remote_is_shown_through_a_temporary_store_and_its_purges_hold(project, store, tmp_path):
     held, far = (imported(store, [row("c", False, output=text)]) for text in ("HELD", "FAR-AWAY"))
     evalpin.promote(store, far, "main", reason="the first")
@@ -211,12 +218,38 @@ def test_the_remote_is_shown_through_a_temporary_store_and_its_purges_hold(proje
     assert files_under(reader.path) == before and not files_under(scratch)
 
 
+@pytest.mark.slow
 def test_a_remote_that_cannot_be_read_is_named_and_the_store_is_still_shown(project, store, tmp_path):
     run = imported(store, [row("c", True)])
     remote = Project(tmp_path / "remote").write({"format": "evalpin remote 99\n"})
     with serving(project, env={"EVALPIN_REMOTE": remote.path.as_uri()}) as server:
         page = server.get(run_page(run))
     assert page.status == 200 and "The remote could not be read" in page.text
+
+
+def test_a_killed_run_is_shown_as_stopped_and_is_not_closed(store):
+    model = imported(store, [row("c", True)]).log.run
+    killed = Event.create(model, "0" * 32)
+    with open_log(store.ledger.root, store.ledger.key) as log:
+        log.append([killed])
+    with shown(store.root, None) as whole:
+        pages = ServedPages(whole, "all", None, 100)
+        assert "STOPPED" in pages.at("", {"decision": "unfinished"})
+        assert "its process is gone" in pages.at(f"run-{'0' * 32}.html", {})
+    assert store.ledger.events("0" * 32) == [killed]
+
+
+def test_a_run_whose_signature_does_not_hold_is_not_listed_as_passed(store):
+    first, second = (imported(store, [row("c", True)]).log.events[-1] for _ in range(2))
+    [segment] = store.ledger.segments()
+    segment.write_bytes(
+        segment.read_bytes().replace(
+            first.line, first.line.replace(first.signature.value.encode(), second.signature.value.encode())
+        )
+    )
+    with shown(store.root, None) as whole:
+        page = ServedPages(whole, "all", None, 100).at("", {})
+    assert re.findall(r'class="badge \w+">(\w+)', page) == ["PASS", "DAMAGED"]
 
 
 def test_a_port_in_use_and_an_absent_store_are_refused(project, tmp_path):

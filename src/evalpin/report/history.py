@@ -31,6 +31,8 @@ EVERY_BRANCH = "*"
 """Stands for all branches, and for the runs that name none. Git allows no branch this name."""
 MAX_HISTORY_ROW_BYTES = 32 * 2**20
 """How much of the newest runs' rows is searched for flaky cases. Of older runs only the decision is read."""
+_LOOK_BACK = 20
+"""For each run that a history is to hold, so many of the store's newest are looked at first."""
 
 ABSENT, PASSED, FAILED, MIXED = range(4)
 """A case's verdict in one run. They are bits, so that replicates combine with `|`."""
@@ -95,8 +97,15 @@ class History(NamedTuple):
 
 def history_of(store: StoreReader, run: Run, limit: int, branch: str | None = None) -> History:
     """Collects the latest runs with this one's name, runner and cell. See `track_of` for the branch."""
-    track = track_of(Catalog(store.ledger), workflow_of(run.log.run), limit, branch, store.root.parent)
-    return follow(store, track)
+    workflow, project = workflow_of(run.log.run), store.root.parent
+    newest = store.ledger.run_ids(limit=_LOOK_BACK * limit)
+    if len(newest) == _LOOK_BACK * limit:  # In a large store, the newest runs are mostly enough.
+        with suppress(NotFoundError):
+            track = track_of(Catalog(store.ledger, only=newest), workflow, limit, branch, project)
+            has_its_branch = branch or not track.branches or track.branch != EVERY_BRANCH
+            if has_its_branch and len(track.run_ids) == limit:
+                return follow(store, track)
+    return follow(store, track_of(Catalog(store.ledger), workflow, limit, branch, project))
 
 
 def in_history(entry: Entry) -> bool:

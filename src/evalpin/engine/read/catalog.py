@@ -3,6 +3,7 @@
 import json
 import os
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -49,9 +50,11 @@ def workflow_of(run: WorkflowRun) -> str:
 class Catalog(LedgerReader):
     """One or more ledgers read as one. It shows them as of its last `refresh`, and is for one thread."""
 
-    def __init__(self, *ledgers: LedgerReader) -> None:
+    def __init__(self, *ledgers: LedgerReader, only: Collection[RunId] | None = None) -> None:
+        """With `only`, the events of other runs are passed over unread."""
         super().__init__(ledgers[0].root)
         self._ledgers = ledgers
+        self._only = None if only is None else {run_id.encode() for run_id in only}
         self._forget()
         self.refresh()
 
@@ -71,7 +74,8 @@ class Catalog(LedgerReader):
             self._forget()
         for ledger, segments in snapshots:
             for line in segments.lines(self._read_to.get(ledger.root, START)):
-                self._take(ledger, line)
+                if self._only is None or (run_id := _run_of(line)) is None or run_id in self._only:
+                    self._take(ledger, line)
                 self._read_to[ledger.root] = line.end
 
     def _take(self, ledger: LedgerReader, line: Line) -> None:
@@ -126,6 +130,12 @@ class Catalog(LedgerReader):
 
     def heads(self, kind: type[Record], name: str) -> list[Event]:
         return chain.heads(self.acts_of(kind, name))
+
+
+def _run_of(line: Line) -> bytes | None:
+    """The run that a line names, or None for an act. Only a signature can follow that field."""
+    value = line.data.rpartition(b'"workflow_run_id":')[2]
+    return value[1:33] if value.startswith(b'"') else None
 
 
 def _read(place: _Place) -> Event:

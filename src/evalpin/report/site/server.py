@@ -1,6 +1,7 @@
 """Serves the pages on loopback, to this machine's own browser and to no other site's scripts."""
 
 import asyncio
+import logging
 import math
 import os
 import re
@@ -12,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from evalpin.errors import EvalpinError, MissingObjectError, NotFoundError, UsageError
 from evalpin.report import html
@@ -47,7 +49,9 @@ async def _serve(pages: ServedPages, port: int, on_ready: Callable[[str], None])
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     site = _Site(pages)
-    server = web.Server(site.answer, access_log=None, max_line_size=MAX_ADDRESS_BYTES)
+    logger = logging.getLogger(__name__)
+    logger.addFilter(_is_our_fault)
+    server = web.Server(site.answer, logger=logger, access_log=None, max_line_size=MAX_ADDRESS_BYTES)
     runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -60,6 +64,7 @@ async def _serve(pages: ServedPages, port: int, on_ready: Callable[[str], None])
         on_ready(f"http://{ADDRESS}:{runner.addresses[0][1]}/")
         await stop.wait()
     finally:
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C does not wait.
         await runner.cleanup()
         site.close()
 
@@ -129,6 +134,11 @@ class _Site:
         self, status: HTTPStatus, text: str, kind: str = "text/plain", **headers: str
     ) -> web.Response:
         return web.Response(status=status, text=text, content_type=kind, headers=self._headers | headers)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request has had its answer, and is no reason for a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 def _is_our_own(request: web.BaseRequest) -> bool:
