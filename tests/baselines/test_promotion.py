@@ -3,6 +3,8 @@
 import pytest
 
 import evalpin
+from baselines_support import CASES, POLICY
+from support import scores
 
 
 def test_a_name_goes_back_only_with_a_reason(team):
@@ -119,3 +121,45 @@ def test_a_name_follows_a_rewritten_branch_but_not_an_unknown_commit_that_has_ju
     assert team.promote(early).outcome == "left"
     assert team.promoted_for(rewritten) == (earliest, 1)
     assert team.job(rewritten) == team.baseline()
+
+
+def test_a_run_that_was_compared_with_a_baseline_that_a_person_took_back_is_decided_again(team):
+    first, low, last = team.commits(3)
+    earliest, person = team.job(first, 190), team.measure(low, 140)
+    person.api.promote(person.run, "main", reason="by mistake"), person.api.push()
+    machine = team.measure(last, 141)
+    person.api.promote(earliest, "main", reason="that was a mistake"), person.api.push()
+    assert machine.run.allowed and team.promote(machine).outcome == "blocked"
+
+
+@pytest.mark.slow
+def test_every_cell_of_a_matrix_is_decided_again_against_its_own_counterpart(team):
+    workflow = f"""\
+        runner: {{name: command, command: [sh, check.sh], result: {{path: s.jsonl, format: scores}}}}
+        framework_definition: [check.sh]
+        subject: [a.jsonl, b.jsonl]
+        matrix: {{env: {{PART: [a, b]}}}}
+        gate_policy: {POLICY}"""
+
+    def measure(**goods):
+        files = {f"{part}.jsonl": scores(good, CASES - good) for part, good in goods.items()}
+        team.repository.write(
+            {"evalpin.yaml": workflow, "check.sh": "cp $PART.jsonl $EVALPIN_OUT/s.jsonl"} | files
+        )
+        team.commit()
+        machine = team.machine()
+        machine.run = machine.api.run_matrix(team.checkout)[0]
+        return machine
+
+    def finish(machine):
+        result = team.promote(machine)
+        machine.api.push()
+        return result
+
+    assert finish(measure(a=190, b=100)).outcome == "promoted"
+    better, worse, sound = measure(a=190, b=150), measure(a=190, b=101), measure(a=191, b=151)
+    assert finish(better).outcome == "promoted"
+    assert finish(worse).decided_again.log.run.cell_values == {"env": {"PART": "b"}}
+    assert team.baseline() == better.run.run_id
+    assert finish(sound).outcome == "promoted"
+    sound.findings()

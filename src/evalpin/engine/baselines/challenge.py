@@ -1,5 +1,6 @@
 """Whether a run may take a name from another run, with which it was perhaps never compared."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from evalpin.engine.execute.derive import decide_against
@@ -9,6 +10,7 @@ from evalpin.engine.read.promoted import NameHistory
 from evalpin.engine.read.view import Run, fetch_view, gravity
 from evalpin.engine.run_log import RunLog
 from evalpin.errors import ConfigError
+from evalpin.records.event import Event
 from evalpin.records.policy import GatePolicy
 from evalpin.records.run import RunId
 
@@ -45,9 +47,8 @@ def challenge(history: NameHistory, log: RunLog, holder: RunId, *, automatic: bo
         return Challenge(all(fetch_view(store, cell).allowed for cell in cells), compared=False)
     try:
         decided = decide_against(store, log, holder if as_own else None, {name: holder} if as_named else {})
-    except (
-        ConfigError
-    ):  # The policy does not fit the other run's rows, so nothing shows that this one is as good.
+    except ConfigError:
+        # The policy does not fit the other run's rows, so nothing shows that this one is as good.
         return Challenge(False)
     return Challenge(all(run.allowed for run in decided), decided_again=min(decided, key=gravity))
 
@@ -58,7 +59,9 @@ def _is_own_baseline(history: NameHistory, log: RunLog, policy: GatePolicy, auto
         return False
     if policy.baseline == history.name or (automatic and history.name not in policy.baseline_names):
         return True
-    return _was_promoted(history, log.run.source("baseline"))
+    if not (used := log.run.source("baseline")):
+        return policy.baseline is None
+    return any(_includes(history, history.past(head), used) for head in history.heads)
 
 
 def _is_outdated(history: NameHistory, log: RunLog, used: RunId | None, holder: RunId) -> bool:
@@ -72,14 +75,18 @@ def _is_outdated(history: NameHistory, log: RunLog, used: RunId | None, holder: 
     # An earlier run of the same subject can serve as the measure of a commit, though it names another.
     if log.run.merges_into and (measured := log.run.merges_into.measured_commit(history.name)):
         return history.compare(measured, commits[1]) not in (0, 1)
-    order = history.compare(*commits)
-    # A baseline that was measured at the holder's commit, as under a new suite, stands in for the holder.
-    return order != 1 and (order != 0 or _was_promoted(history, used))
+    if history.compare(*commits) in (None, -1):
+        return True
+    # A baseline of the holder's commit or a later one, such as one measured under a new suite, stands in for
+    # the holder, unless the holder has replaced it.
+    namings = [e for e in history.events.values() if e.record.run_id == holder and not e.record.late]
+    return any(_includes(history, history.past(event, fetch=False), used) for event in namings)
 
 
-def _was_promoted(history: NameHistory, run_id: RunId | None) -> bool:
-    promoted = {event.record.run_id for event in history.events.values()}
-    return bool(run_id and promoted & _cells(history.store.fetch_log(run_id)))
+def _includes(history: NameHistory, events: Iterable[Event], run_id: RunId) -> bool:
+    """Whether one of these events promoted this run, or another cell of its matrix."""
+    cells = _cells(history.store.fetch_log(run_id))
+    return any((event.record.late or event.record).run_id in cells for event in events)
 
 
 def _cells(log: RunLog) -> set[RunId]:

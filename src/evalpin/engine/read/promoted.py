@@ -64,21 +64,21 @@ class NameHistory:
             return self.store.fetch_for(place_of, self.store.fetch_log(promotion.run_id))
         return CommitPlace(None)
 
-    def earlier(self, event: Event) -> list[Event]:
+    def earlier(self, event: Event, *, fetch: bool = True) -> list[Event]:
         """The events that `event` overruled, as far as they can be had."""
         cited = chain.cited_by(event)
-        if absent := [event_id for event_id in cited if event_id not in self.events]:
+        if fetch and (absent := [event_id for event_id in cited if event_id not in self.events]):
             self.store.remote.fetch_promotions(self.name, absent)
             self._read()
         return [self.events[event_id] for event_id in cited if event_id in self.events]
 
-    def past(self, event: Event) -> Iterator[Event]:
+    def past(self, event: Event, *, fetch: bool = True) -> Iterator[Event]:
         """`event` and those before it, the latest first, up to `MOST_SEARCHED`."""
         pending = {event}
         for _ in range(MOST_SEARCHED):
             if pending:
                 yield (latest := _pop_latest(pending))
-                pending.update(self.earlier(latest))
+                pending.update(self.earlier(latest, fetch=fetch))
 
     def compare(self, commit: str | None, other: str | None) -> int | None:
         """-1, 0 or 1 if `commit` is before, at or after `other`. None if history does not order them."""
