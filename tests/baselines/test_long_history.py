@@ -12,6 +12,7 @@ from evalpin.sync.remote.bucket import Bucket
 from evalpin.sync.remote.layout import Remote
 from evalpin.sync.remote.name_entries import name_folder
 
+pytestmark = pytest.mark.slow
 FOLDER = name_folder("baseline.promoted", "main")
 
 

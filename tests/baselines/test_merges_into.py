@@ -33,8 +33,8 @@ def test_every_name_means_the_newest_promoted_ancestor_and_the_reports_say_how_f
     assert run.to_json()["merges_into"] == {
         "commit": target,
         "baselines": [
-            {"name": "main", "commit": second, "behind": 2},
-            {"name": "release", "commit": first, "behind": 3},
+            {"name": "main", "commit": second, "behind": 2, "measured": False},
+            {"name": "release", "commit": first, "behind": 3, "measured": False},
         ],
     }
     texts = [evalpin.render(machine.open(), run, format=format) for format in ("markdown", "html")]

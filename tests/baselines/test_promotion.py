@@ -159,7 +159,7 @@ def test_every_cell_of_a_matrix_is_decided_again_against_its_own_counterpart(tea
     assert finish(measure(a=190, b=100)).outcome == "promoted"
     better, worse, sound = measure(a=190, b=150), measure(a=190, b=101), measure(a=191, b=151)
     assert finish(better).outcome == "promoted"
-    assert finish(worse).decided_again.log.run.cell_values == {"env": {"PART": "b"}}
+    assert finish(worse).decided_again.log.run.cell_values == {"env.PART": "b"}
     assert team.baseline() == better.run.run_id
     assert finish(sound).outcome == "promoted"
     sound.findings()

@@ -5,9 +5,12 @@ import itertools
 import pytest
 
 import evalpin
+from baselines_support import POLICY
 from evalpin.records.acts import Promotion
 from evalpin.sync.remote.bucket import Bucket
 from evalpin.sync.remote.name_entries import NameSteps
+
+pytestmark = pytest.mark.slow
 
 
 def racing(team, *results):
@@ -57,6 +60,23 @@ def test_first_baselines_that_race_are_no_reason_to_fall(team):
     earlier, later = racing(team, (first, 190), (second, 140))
     later.api.push(), earlier.api.push()
     assert pulled(team) == earlier.run.run_id
+
+
+@pytest.mark.parametrize(("good", "passes"), [(191, True), (141, False)])
+def test_people_s_promotions_race_like_those_of_jobs_even_if_only_an_option_names_the_baseline(
+    team, good, passes
+):
+    first, second, third, fourth = team.commits(4)
+    team.policy.write_text(POLICY.replace("baseline: main, ", ""))
+    starter = team.measure(first, 140)
+    starter.api.promote(starter.run, "main", reason="the first"), starter.api.push()
+    later, between = team.measure(fourth, good, baseline="main"), team.measure(second, 140, baseline="main")
+    between.api.promote(between.run, "main"), between.api.push()
+    earlier = team.measure(third, 190, baseline="main")
+    for machine in (earlier, later):
+        machine.api.promote(machine.run, "main")
+    later.api.push(), earlier.api.push()
+    assert pulled(team) == (later if passes else earlier).run.run_id
 
 
 def test_a_rerun_leaves_no_fork(team):
@@ -143,7 +163,6 @@ def test_a_push_that_is_overtaken_while_it_settles_settles_again(team, monkeypat
     ]
 
 
-@pytest.mark.slow
 def test_a_push_that_dies_at_any_write_leaves_no_fork(team, monkeypatch):
     team.job(team.commit())
     for dies_at in itertools.count():

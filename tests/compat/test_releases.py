@@ -60,6 +60,16 @@ def test_its_remote_can_be_pulled(files):
     assert_holds_the_runs(store, files)
 
 
+def test_its_remote_takes_new_promotions(files):
+    url = (files / "remote").as_uri()
+    job, reader = (evalpin.open_store(files / name, remote=url) for name in ("job", "reader"))
+    old = evalpin.show(job, "main")
+    evalpin.promote(job, new := evalpin.gate(job, old), "main", reason="decided anew")
+    assert not evalpin.push(job).forks
+    assert evalpin.show(reader, "main").run_id == new.run_id and evalpin.verify(reader).sound
+    assert not evalpin.pull(reader).findings and evalpin.verify(reader).sound
+
+
 def test_its_remote_can_be_collected(files):
     url, store = (files / "remote").as_uri(), evalpin.open_store(files / "new")
     result = evalpin.gc_remote(store, url, keep_last=0, grace_days=0)
