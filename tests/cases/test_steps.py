@@ -224,3 +224,27 @@ def test_spans_are_steps_of_their_own_case_until_they_are_purged(project):
     assert evalpin.case(store, run, "a", content="none").now.steps == ()
     evalpin.purge(store, run.log.artifact("traces", 1).object, reason="a customer asked")
     assert book.case("a").now.steps == () and "a customer asked" in book.case("a").notes[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_each_round_of_each_shard_has_its_own_calls(project, server):
+    tests = """\
+        import pytest, uuid
+        from shop import answer
+
+        @pytest.mark.parametrize("order", [1, 2])
+        def test_order(order, record_property):
+            record_property("input", question := f"{uuid.uuid4()}: where is order {order}?")
+            assert answer(question)
+        """
+    policy = {"version": 2, "max_replicates": 2, "rules": [{"id": "r", "metric": "passed", "min": 0.3}]}
+    files = case_support.workflow(server, "pytest", gate_policy=policy, shards=2)
+    store = evalpin.open_store(project.store)
+    run = evalpin.run(
+        store, project.write({**files, "test_shop.py": tests, "shop.py": case_support.SHOP}).path
+    )
+    sides = [whole.now for whole in every_replicate(store, run)]
+    assert sorted(side.replicate for side in sides) == [0, 0, 1, 1]
+    for side in sides:
+        assert len(side.steps) == 3 and side.steps[0].input[-1]["content"] == side.input
