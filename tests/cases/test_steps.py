@@ -111,6 +111,14 @@ def test_each_variant_and_replicate_of_an_import_gets_the_step_that_gave_its_out
     assert len(outputs) > 2
 
 
+def test_promptfoos_assertions_stand_for_the_expected_value(store, tmp_path):
+    result = json.loads((SAMPLES / "promptfoo/traps/grader.json").read_text())
+    result["results"]["results"][0]["testCase"]["assert"] = [{"type": "equals", "value": "{{q}} {{other}}"}]
+    (tmp_path / "results.json").write_text(json.dumps(result))
+    run = evalpin.import_results(store, [tmp_path / "results.json"], format="promptfoo")
+    assert evalpin.case(store, run, "js-throws").now.expected == "equals: a {{other}}"
+
+
 def test_an_inspect_sample_past_the_readers_limit_has_its_steps_too(store, monkeypatch):
     monkeypatch.setattr(inspect_log, "MAX_TRANSCRIPTS", 0)
     run = evalpin.import_results(store, [SAMPLES / "inspect/log.eval"], format="inspect")

@@ -122,7 +122,8 @@ def test_the_worst_change_comes_first_whichever_way_is_better(store, limit, expe
 def test_a_digest_is_shown_by_its_question_in_every_report_but_not_when_withheld(project, store):
     run = imported(store, [row(DIGEST, False, input={"tone": "dry", "question": "Where is\nmy parcel?"})])
     question = "Where is my parcel? · dry"
-    assert question in project.text("show", "latest").stdout
+    text = project.text("show", "latest").stdout
+    assert question in text and f"evalpin show {run.run_id[:12]} --case ID" in text
     assert evalpin.case(store, run, question).case_id == DIGEST
     for format in ("html", "markdown", "junit"):
         assert question in evalpin.render(store, format=format)

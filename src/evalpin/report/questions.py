@@ -37,5 +37,9 @@ def _asked(given: Any) -> str:
             return said[-1]
     if isinstance(given, dict):
         names = sorted(given, key=lambda name: _ASKING.index(name) if name in _ASKING else len(_ASKING))
-        return " · ".join(as_text(given[name]) for name in names)
+        # A text speaks for itself, but a number needs its name.
+        values = ((name, given[name]) for name in names)
+        return " · ".join(
+            value if isinstance(value, str) else f"{name}={as_text(value)}" for name, value in values
+        )
     return "" if given is None else as_text(given)

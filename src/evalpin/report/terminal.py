@@ -175,6 +175,9 @@ def _cases(report: "RunReport") -> Iterator[str]:
             if case.gist:
                 lines.append(style(_indent(11) + line(case.gist, width() - len(_indent(11))), dim=True))
         lines += _more(len(cases) - limit)
+    if lines and not tolerated:
+        hint = wording.Step(f"evalpin show {run.run_id[:12]} --case ID", "shows one, with its steps")
+        lines += [style(text, dim=True) for text in table(None, [hint], "  ")]
     yield from _section(wrapped("", report.tallied, "  "), lines)
 
 

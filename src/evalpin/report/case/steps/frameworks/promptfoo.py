@@ -1,5 +1,6 @@
 """The steps in a row of promptfoo's result: the provider's call, the tools that it asks for, and the graders."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 from evalpin.report.case.steps import chat
 from evalpin.report.case.steps.record import NativeRecord, NativeRecords
 from evalpin.report.case.whole import CaseStep, RankedPassage
+from evalpin.report.text import as_text
 from evalpin.runners.readers.evaluations import Spent, count, text
 from evalpin.runners.readers.promptfoo import reader
 from evalpin.sandbox.gateway.tape import json_or_none
 
 _SOURCE = "promptfoo"
+_VARIABLE = re.compile(r"\{\{ ?(\w+) ?\}\}")
 _PROVIDER_ERROR = 2
 """The `failureReason` of a row whose provider failed. With any other, `error` repeats an assertion's reason."""
 
@@ -41,7 +44,7 @@ def _record(load: Callable[[], dict[str, Any]], spent: Spent) -> NativeRecord:
     tools = [CaseStep("tool", tool.name, _SOURCE, tool.arguments) for tool in asked]
     graded = (row.get("gradingResult") or {}).get("componentResults") or []
     steps = [*_contexts(graded), call, *tools, *_graders(graded)]
-    return NativeRecord(steps, expected=_expected(row["testCase"].get("assert") or ()))
+    return NativeRecord(steps, expected=_expected(row["testCase"]))
 
 
 def _messages(prompt: Any) -> list[dict[str, str]] | None:
@@ -76,12 +79,14 @@ def _graders(graded: Sequence[dict[str, Any]]) -> Iterator[CaseStep]:
             )
 
 
-def _expected(assertions: Sequence[dict[str, Any]]) -> Any:
-    """promptfoo has no expected value, so a test's assertions stand for one."""
-    lines = [
-        f"{one.get('type')}: {chat.text_of(one['value'])}"
-        if one.get("value") is not None
-        else str(one.get("type"))
-        for one in assertions
-    ]
-    return "\n".join(lines) or None
+def _expected(test: dict[str, Any]) -> str | None:
+    """promptfoo has no expected value, so a test's assertions stand for one, with its variables filled in."""
+    variables = test.get("vars") or {}
+
+    def written(assertion: dict[str, Any]) -> str:
+        value = _VARIABLE.sub(
+            lambda use: as_text(variables.get(use[1], use[0])), chat.text_of(assertion.get("value"))
+        )
+        return ": ".join(filter(None, [str(assertion.get("type")), value]))
+
+    return "\n".join(map(written, test.get("assert") or ())) or None
