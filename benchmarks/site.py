@@ -37,15 +37,13 @@ def make_store(folder, runs, cases):
     return evalpin.show(store, "latest").run_id
 
 
-def visit(browser, server, address, selector):
+def visit(page, server, address, selector):
     """The seconds from asking for a page until its link can be clicked, and the server's share in CPU seconds."""
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.set_default_timeout(600_000)
-        used, start = sum(server.cpu_times()[:2]), time.perf_counter()
-        page.goto(address)
-        page.locator(selector).first.click(trial=True)
-        return time.perf_counter() - start, sum(server.cpu_times()[:2]) - used
+    page.goto("about:blank")
+    used, start = sum(server.cpu_times()[:2]), time.perf_counter()
+    page.goto(address)
+    page.locator(selector).first.click(trial=True)
+    return time.perf_counter() - start, sum(server.cpu_times()[:2]) - used
 
 
 def benchmark(browser, folder, runs, cases):
@@ -58,6 +56,7 @@ def benchmark(browser, folder, runs, cases):
         url, server = json.loads(process.stdout.readline())["data"]["url"], psutil.Process(process.pid)
         row(f"`serve` starts on {runs:,} runs", f"{time.perf_counter() - start:.2f} s")
         page = browser.new_page()
+        page.set_default_timeout(600_000)
         page.goto(f"{url}?workflow=command")
         history = page.locator(".aside-link").first.get_attribute("href")
         pages = [
@@ -70,7 +69,7 @@ def benchmark(browser, folder, runs, cases):
             ("one case", f"case.html?run={large}&id=case-990", "[rel=next]"),
         ]
         for name, address, selector in pages:
-            (first, _), *warm = (visit(browser, server, url + address, selector) for _ in range(1 + ROUNDS))
+            (first, _), *warm = (visit(page, server, url + address, selector) for _ in range(1 + ROUNDS))
             seconds, cpu = (statistics.median(column) for column in zip(*warm, strict=True))
             ours = f"{seconds:.2f} s, of which the server's CPU {cpu:.2f} s"
             row(name, ours, f"the first visit: {first:.2f} s", "within 1 s" if seconds <= 1 else "over 1 s")

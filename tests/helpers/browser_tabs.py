@@ -11,6 +11,8 @@ from browser_support import BrowserError
 _FIND = (
     "[...document.querySelectorAll({})].find((one) => one.checkVisibility() && one.textContent.includes({}))"
 )
+_LOADED = "document.readyState === 'complete' && location.href !== 'about:blank'"
+"""Between two files, Firefox may show a blank page."""
 
 
 class Tab:
@@ -24,7 +26,7 @@ class Tab:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             with suppress(BrowserError, Error):
-                if value := self.js(f"document.readyState === 'complete' && ({expression})"):
+                if value := self.js(f"{_LOADED} && ({expression})"):
                     return value
             time.sleep(0.03)
         raise AssertionError(

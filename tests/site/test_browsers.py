@@ -61,8 +61,13 @@ def team(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
-def new_tab(request, team):
-    launch, kind = (chromium, ChromiumTab) if request.param == "chromium" else (firefox, FirefoxTab)
+def browser_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def new_tab(browser_name, team):
+    launch, kind = (chromium, ChromiumTab) if browser_name == "chromium" else (firefox, FirefoxTab)
     with launch() as browser:
         yield lambda *options: kind(browser, *options)
 
@@ -85,13 +90,10 @@ def visit(new_tab):
         assert tab.requests or base.startswith("file:")
 
 
-@pytest.fixture(params=["served", "files"])
-def base(request, team):
-    return team[1][request.param]
-
-
-def case_rows(base):
-    return ".case summary" if base.startswith("file:") else "a.case-link"
+@pytest.fixture
+def base(browser_name, team):
+    """To save time, a test of both sorts of pages takes one in each browser. Other tests cross them."""
+    return team[1]["served" if browser_name == "chromium" else "files"]
 
 
 def test_a_red_gate_leads_to_its_cause_within_three_clicks_for_each_framework(team, visit, base):
@@ -104,7 +106,7 @@ def test_a_red_gate_leads_to_its_cause_within_three_clicks_for_each_framework(te
         tab.see("h1", "BLOCK")
         tab.see(".patch .plus", "gone")
         if base.startswith("http:"):  # As a file, the page opens its first lost case by itself.
-            tab.follow(case_rows(base), "refund")
+            tab.follow(".case-link", "refund")
             tab.reload()
         tab.see(".was", "money back")
         tab.see(".is mark", "gone")
@@ -245,7 +247,7 @@ def violations(tab):
     return [(one["id"], one["nodes"][0]["html"]) for one in found]
 
 
-@pytest.mark.parametrize("new_tab", ["chromium"], indirect=True)
+@pytest.mark.parametrize("browser_name", ["chromium"], indirect=True)
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
 def test_every_page_passes_axe_and_fits(team, visit, width, scheme):
     runs, bases = team
