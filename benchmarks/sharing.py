@@ -1,4 +1,4 @@
-"""Pushing to a real S3 server beside DVC, and the requests that one CI job makes."""
+"""Pushing to a real S3 server beside DVC."""
 
 import itertools
 import os
@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from core import DVC, QUIET, TRIVIAL, dvc_project, pinning_project, project, with_small_files
+from core import DVC, QUIET, dvc_project, pinning_project, with_small_files
 from harness import EVALPIN, ROOT, alternate, compare, measure, row
 
 sys.path.append(str(ROOT / "tests" / "helpers"))
@@ -18,10 +18,10 @@ from sync_servers import BUCKET, Proxy, s3_environment, s3_server
 URLS = (f"s3://{BUCKET}/{number}" for number in itertools.count())
 
 
-def requests(port, argv, folder, env=None):
+def requests(port, argv, folder):
     """Counted through a proxy, so never in a run that is timed."""
     with Proxy(port) as proxy:
-        measure(argv, folder, s3_environment(proxy.server_port) | (env or {}))
+        measure(argv, folder, s3_environment(proxy.server_port))
     kinds = Counter("LIST" if "list-type" in path else method for method, path in proxy.requests)
     return f"{kinds.total()} requests: " + ", ".join(
         f"{count} {kind}" for kind, count in sorted(kinds.items())
@@ -44,22 +44,7 @@ def small_files(scratch, port):
     row("the same, counted", requests(port, [EVALPIN, "push", next(URLS)], ours))
 
 
-def ci_job(scratch, port):
-    cases = "case_id,criterion,passed\n" + "".join(f"c{n},passed,true\n" for n in range(200))
-    workflow = TRIVIAL + "subject: [data]\n"
-    files = {"check.sh": 'cp scores.csv "$EVALPIN_OUT"\n', "scores.csv": cases, "evalpin.yaml": workflow}
-    folder, remote = with_small_files(project(scratch / "job", files), 500), {"EVALPIN_REMOTE": next(URLS)}
-    for command in (["run"], ["promote", "latest", "--as", "main"], ["push"]):
-        measure([EVALPIN, *command], folder, s3_environment(port) | remote)
-    shutil.rmtree(folder / ".evalpin")
-    (folder / "data/0/0.bin").write_bytes(b"edited")
-    run = requests(port, [EVALPIN, "run", "--baseline", "main"], folder, remote)
-    row("`run --baseline` on a new machine, with one of 500 files edited", run)
-    row("its `push`", requests(port, [EVALPIN, "push"], folder, remote))
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, s3_server(Path(name)) as port:
         os.environ["XDG_CONFIG_HOME"] = name
         small_files(Path(name), port)
-        ci_job(Path(name), port)

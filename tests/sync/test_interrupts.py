@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from evalpin import waits
+from evalpin.cli.wait_line import WaitLine
 from support import scores
 from sync_faults import Wire
 from sync_servers import s3_environment, wait_for
@@ -33,7 +34,7 @@ def test_a_command_says_that_it_waits_for_the_server_and_ends_on_a_signal(machin
     ci.write({"evalpin.yaml": WORKFLOW + COMPARING, "scores.jsonl": scores(3), "data/a": "a"}).open()
     with Wire() as server:
         command = ci.start(name, env=s3_environment(server.port))
-        assert command.stderr.readline() == f"waiting for the S3 server http://127.0.0.1:{server.port}\n"
+        assert f"waiting for the S3 server http://127.0.0.1:{server.port}\n" in command.stderr
         interrupt(command, number)
 
 
@@ -111,3 +112,12 @@ def test_work_that_is_given_up_stops_retrying():
     with pytest.raises(ValueError):
         waits.in_parallel(work, range(2))
     assert ended.wait(PATIENCE_SECONDS)
+
+
+def test_a_terminal_gets_one_line_that_is_cleared_and_a_log_each_reason_once(capsys, monkeypatch):
+    steps = ["the server", "the server", "the server: it answered 503", ""]
+    list(map(WaitLine(), steps))
+    assert capsys.readouterr().err == "waiting for the server\nwaiting for the server: it answered 503\n"
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    list(map(WaitLine(), steps[2:]))
+    assert capsys.readouterr().err == "\r\x1b[Kwaiting for the server: it answered 503\r\x1b[K"

@@ -9,6 +9,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import HTTPClientError
 
+from evalpin import waits
 from evalpin.errors import ConfigError
 
 STALL_SECONDS = 120.0
@@ -22,13 +23,12 @@ _loader = cache(botocore.loaders.create_loader)
 
 
 def s3_client() -> Any:
-    """It may wait: for single sign-on, for a role, or for a profile's `credential_process`."""
     session = botocore.session.get_session()
     session.register_component("data_loader", _loader())
     region = _region(session)
     _ask_instance_only_if_told(session)
     unsigned = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
-    if not unsigned and not session.get_credentials():
+    if not unsigned and not waits.call("AWS credentials", session.get_credentials):
         raise OSError(_NO_CREDENTIALS)
     config = Config(
         signature_version=botocore.UNSIGNED if unsigned else "s3v4",

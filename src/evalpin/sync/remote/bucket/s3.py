@@ -27,7 +27,7 @@ class S3Prefix:
     def __init__(self, bucket: str, prefix: str) -> None:
         self._bucket, self._prefix = bucket, f"{prefix}/" if prefix else ""
         try:
-            self._client = waits.call("AWS credentials", aws.s3_client)
+            self._client = aws.s3_client()
         except FAILURES as error:
             raise OSError(cause_of(error, "the source of the credentials")) from None
         except ValueError as error:
