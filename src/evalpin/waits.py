@@ -7,6 +7,7 @@ not even the interpreter as it exits, and the caller stays free to give up.
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -120,21 +121,43 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Calls `work` on each item in threads, and returns the results in order. A fault ends the others' waits."""
     if len(items) < 2:
         return list(map(work, items))
-    from concurrent.futures import ThreadPoolExecutor
-
+    pending, results = deque(enumerate(items)), dict[int, R]()
+    errors: list[BaseException] = []
     over = threading.Event()
-    with scope(), ended_by(over):
-        context = copy_context()
 
-    def perform(item: T) -> R:
-        check()
-        return work(item)
-
-    with ThreadPoolExecutor(_PARALLEL) as pool:
+    def perform(ended: threading.Event) -> None:
         try:
-            return list(pool.map(lambda item: context.copy().run(perform, item), items))
-        finally:
+            while taken := _next_of(pending):
+                check()
+                results[taken[0]] = work(taken[1])
+        except BaseException as error:
+            errors.append(error)
             over.set()
+        ended.set()
+
+    # Not a `ThreadPoolExecutor`: the interpreter would wait for its threads, even if their caller is a daemon.
+    started = []
+    try:
+        with scope(), ended_by(over):
+            for ended in (threading.Event() for _ in range(min(_PARALLEL, len(items)))):
+                threading.Thread(target=copy_context().run, args=[perform, ended], daemon=True).start()
+                started.append(ended)
+        for ended in started:
+            ended.wait()
+    finally:
+        over.set()
+        for ended in started:
+            ended.wait()
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(len(items))]
+
+
+def _next_of(pending: deque[T]) -> T | None:
+    try:
+        return pending.popleft()
+    except IndexError:
+        return None
 
 
 def _watch(current: Scope, peer: str, over: threading.Event, reasons: Sequence[str]) -> None:

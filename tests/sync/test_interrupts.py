@@ -1,6 +1,8 @@
 """A server that says nothing does not keep a command from ending. It stays silent until the test is over."""
 
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -121,3 +123,16 @@ def test_a_terminal_gets_one_line_that_is_cleared_and_a_log_each_reason_once(cap
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     list(map(WaitLine(), steps[2:]))
     assert capsys.readouterr().err == "\r\x1b[Kwaiting for the server: it answered 503\r\x1b[K"
+
+
+def test_the_interpreter_does_not_wait_for_the_requests_of_a_background_thread():
+    script = """
+import threading
+from evalpin import waits
+waiting = threading.Barrier(3)
+def request(_):
+    waits.call("silent", lambda: (waiting.wait(), threading.Event().wait()))
+threading.Thread(target=waits.in_parallel, args=[request, range(2)], daemon=True).start()
+waiting.wait()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE_SECONDS)
