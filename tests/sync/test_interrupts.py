@@ -18,13 +18,13 @@ PATIENCE_SECONDS = 60
 """Far more than an interrupt needs on a busy machine, and half of what a request may stall."""
 
 
-def interrupt(command, number):
+def interrupt(command, number, code=5):
     try:
         command.send_signal(number)
         _, stderr = command.communicate(timeout=PATIENCE_SECONDS)
     finally:
         command.kill()
-    assert command.returncode == 5 and "Traceback" not in stderr, stderr
+    assert command.returncode == code and "Traceback" not in stderr, stderr
 
 
 @pytest.mark.slow
@@ -38,6 +38,16 @@ def test_a_command_says_that_it_waits_for_the_server_and_ends_on_a_signal(machin
         command = ci.start(name, env=s3_environment(server.port))
         assert f"waiting for the S3 server http://127.0.0.1:{server.port}\n" in command.stderr
         interrupt(command, number)
+
+
+@pytest.mark.slow
+def test_the_server_of_pages_ends_on_a_signal(machine):
+    reader = machine("s3://bucket/prefix")
+    reader.open()
+    with Wire() as server:
+        command = reader.start("serve", "--port", "0", env=s3_environment(server.port))
+        assert server.unanswered.wait(PATIENCE_SECONDS)
+        interrupt(command, signal.SIGTERM, code=0)
 
 
 @pytest.mark.slow

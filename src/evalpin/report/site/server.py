@@ -10,11 +10,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from http import HTTPStatus
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from evalpin import waits
 from evalpin.errors import EvalpinError, MissingObjectError, NotFoundError, UsageError
 from evalpin.report import html
 from evalpin.report.site.mirror import Mirror
@@ -65,6 +67,7 @@ async def _serve(pages: ServedPages, port: int, on_ready: Callable[[str], None])
         await stop.wait()
     finally:
         asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C does not wait.
+        site.stopped.set()
         await runner.cleanup()
         site.close()
 
@@ -75,7 +78,8 @@ class _Site:
     def __init__(self, pages: ServedPages) -> None:
         self._pages, self._mirror = pages, pages.store.mirror
         self._writer, self._fetcher = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._stopped = threading.Event()
+        self.stopped = threading.Event()
+        """Once it is set, neither thread waits for the remote any more."""
         self._next_look = 0.0
         policy = f"{html.content_policy(linked=True)}; form-action 'self'; frame-ancestors 'none'"
         self._headers = {**_HEADERS, "Content-Security-Policy": policy}
@@ -102,19 +106,22 @@ class _Site:
         return self._fetcher.submit(self._catch_up, self._mirror)
 
     def close(self) -> None:
-        self._stopped.set()
         for executor in (self._writer, self._fetcher):
             executor.shutdown(cancel_futures=True)
 
     def _catch_up(self, mirror: Mirror) -> None:
         try:
-            mirror.catch_up(self._stopped)
+            with suppress(waits.Abandoned), waits.ended_by(self.stopped):
+                mirror.catch_up(self.stopped)
         finally:
             self._next_look, mirror.pending = time.monotonic() + REMOTE_EVERY_S, 0
 
     def _page(self, name: str, query: Query) -> web.Response:
         try:
-            page = self._pages.at(name, query)
+            with waits.ended_by(self.stopped):
+                page = self._pages.at(name, query)
+        except waits.Abandoned:
+            return self._response(HTTPStatus.SERVICE_UNAVAILABLE, "The server is stopping.\n")
         except NotFoundError as error:
             return self._problem(HTTPStatus.NOT_FOUND, "Not found", error)
         except UsageError as error:
