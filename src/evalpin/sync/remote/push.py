@@ -73,6 +73,8 @@ class _Pusher:
             in_parallel(self.remote.mark_erased, sorted(pending))
 
     def send_runs(self) -> None:
+        # Settling a race fetches another job's run, and its tombstones say what stayed at the remote.
+        self.tombstones = Tombstones(self.store.ledger.acts(Tombstone))
         fetched = self._fetched_from_here()
         run_ids = [run_id for run_id in self.store.ledger.run_ids() if run_id not in fetched]
         keys = [run_key(run_id, whole=whole) for run_id in run_ids for whole in (True, False)]
