@@ -91,6 +91,37 @@ def test_under_a_new_suite_the_old_subject_is_measured_again_and_only_once(repos
     assert "the suite has changed" not in repository.job(repository.commit(on="main"), code=0).stderr
 
 
+def test_a_model_that_the_arguments_choose_is_not_compared_with_itself(tmp_path):
+    grade = grader().replace("good=$(cat app/good)", "good=$1")
+    choosing = {"evalpin.yaml": WORKFLOW.replace("grade.sh], result", "grade.sh, '80'], result")}
+    repository = Repository(tmp_path, remote="off", files={"grade.sh": grade, **choosing})
+    worse = {"evalpin.yaml": choosing["evalpin.yaml"].replace("'80'", "'40'")}
+    repository.job(repository.commit(on="main", files=worse, lock=True), "--approved", code=1)
+
+
+def test_a_judge_that_the_arguments_choose_grades_the_old_subject_too(tmp_path):
+    grade = grader().replace("$passed}", '$passed, \\"judge\\": \\"$1\\"}')
+    workflow = WORKFLOW.replace("grade.sh], result", "grade.sh, old], result")
+    workflow += "  version: 2\n  require_validated_evaluators: false\n"
+    repository = Repository(tmp_path, files={"grade.sh": grade, "evalpin.yaml": workflow})
+    repository.job(repository.first, code=3)
+    merged = repository.commit(81, files={"evalpin.yaml": workflow.replace("old]", "new]")}, lock=True)
+    assert repository.job(merged, code=0).data["job"]["promotion"] == "promoted"
+
+
+@pytest.mark.parametrize("first_to_push", [0, 1])
+def test_the_later_of_two_racing_commits_wins_whichever_pushes_first(repository, first_to_push):
+    commits = [repository.commit(85), repository.commit(90)]
+    machines = [repository.checkout(commit) for commit in commits]
+    for arguments in (["run"], ["promote", "latest", "--as=main"]):
+        for machine in machines:
+            machine.text(*arguments, env=machine.variables | {"EVALPIN_REMOTE": repository.remote}, code=0)
+    for machine in (machines[first_to_push], machines[1 - first_to_push]):
+        machine.text("push", repository.remote, env=machine.variables, code=0)
+    assert repository.baseline_commit() == commits[1]
+    assert not evalpin.pull(store := repository.fresh_store()).findings and evalpin.verify(store).sound
+
+
 def test_a_rules_own_baseline_follows_the_suite_too(tmp_path):
     workflow = WORKFLOW.replace("margin: 0.1}", "margin: 0.1, baseline: release}") + "  version: 2\n"
     repository = Repository(tmp_path, files={"evalpin.yaml": workflow})

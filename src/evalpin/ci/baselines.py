@@ -1,5 +1,6 @@
 """Chooses the runs that a job compares with, and measures them where no promoted run will do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,19 @@ class Baselines:
     measured: dict[str, RunId] = field(default_factory=dict)
     """The run that stands for a name in place of its promoted run."""
     notices: list[str] = field(default_factory=list)
+    own_arguments: bool = True
+    """Whether a measured commit keeps its runner's `command` and `args`.
+
+    They often choose the model, and with today's, a change of model would be compared with itself.
+    """
+
+    def choose(self, name: str | None, of_rules: Iterable[str], *, is_first: bool, needed: bool) -> None:
+        """Measures what is missing of the job's own baseline `name`, and of those that rules name."""
+        self.measured, self.notices = {}, []
+        if name and is_first:
+            self._measure_target(name, needed=needed)
+        for each in dict.fromkeys(filter(None, (name, *of_rules))):
+            self._follow_suite(each)
 
     def promoted(self, name: str) -> PromotedRun | None:
         """The promoted run for the target. A shallow clone is deepened until it shows how the two are related."""
@@ -38,7 +52,7 @@ class Baselines:
             if not found or not found.commit or found.behind is not None or not self.branch.deepen():
                 return found
 
-    def measure_target(self, name: str, *, needed: bool) -> None:
+    def _measure_target(self, name: str, *, needed: bool) -> None:
         """Lets a new run of the target stand for a name that was never promoted.
 
         If the target cannot be restored, that is refused where a baseline is `needed`.
@@ -63,7 +77,7 @@ class Baselines:
         else:
             self.notices.append(f"there is no baseline, since {commit} broke in run {run.run_id[:12]}")
 
-    def follow_suite(self, name: str) -> None:
+    def _follow_suite(self, name: str) -> None:
         """Measures the subject of a name's promoted run again, if the suite has changed since.
 
         Where that cannot be done, the promoted run still serves: new tests often need the new code even to load.
@@ -98,7 +112,9 @@ class Baselines:
 
     def _measure(self, commit: str) -> Run:
         options: dict[str, Any] = {key: value for key, value in self.options.items() if key in _PASSED_ON}
-        run = measure_commit(self.store, self.resolution.file, commit, **options)
+        run = measure_commit(
+            self.store, self.resolution.file, commit, own_arguments=self.own_arguments, **options
+        )
         if run.status == "cancelled":
             raise KeyboardInterrupt  # Otherwise a cancelled job would go on to pay for its own run.
         return run

@@ -7,6 +7,7 @@ from evalpin.ci.baselines import Baselines
 from evalpin.ci.branch import ProtectedBranch
 from evalpin.ci.trigger import Role, Trigger
 from evalpin.engine.acts.names import check_name
+from evalpin.engine.execute.derive import decide_against
 from evalpin.engine.execute.run import RunOptions, check_pin, execute, prepare
 from evalpin.engine.pin.lock_file import LOCK_FILE
 from evalpin.engine.pin.resolution import Resolution
@@ -67,13 +68,11 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
         target = options.get("merges_into") or _target(store, resolution, branch, trigger, role, name)
         baselines = Baselines(store, resolution, branch, target, options)
         is_first = bool(name and not baselines.promoted(name))
-        if name and is_first:
-            compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
-            # On the protected branch the run goes on in any case, or there would never be a first baseline.
-            baselines.measure_target(name, needed=compares and role != "merged")
-        if settings.keeps_baseline:
-            for each in dict.fromkeys(filter(None, (name, *policy.baseline_names))):
-                baselines.follow_suite(each)
+        compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
+        # On the protected branch the run goes on in any case, or there would never be a first baseline.
+        needed = compares and role != "merged"
+        of_rules = policy.baseline_names if settings.keeps_baseline else []
+        baselines.choose(name, of_rules, is_first=is_first, needed=needed)
         if name:
             options["baseline"] = name if not is_first or name in baselines.measured else None
         options["merges_into"] = target
@@ -82,6 +81,11 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
             for prepared in prepare(store, resolution, options, baselines.measured)
         ]
         runs = execute(store, prepared_runs, options)
+        if baselines.measured and _have_other_judges(runs):
+            # The suite's files were the same for both, so the runner's arguments choose the judge.
+            baselines.own_arguments = False
+            baselines.choose(name, of_rules, is_first=is_first, needed=False)
+            runs = decide_against(store, runs[0].log, baselines.measured.get(name or ""), baselines.measured)
     if role != "merged" and target and not all(run.allowed for run in runs) and target != branch.fork_point():
         store.notify(
             f"this commit lacks the newest of {branch.name}, whose gains count against it; merge them"
@@ -146,3 +150,8 @@ def _target(
     if parent:
         branch.require(parent)
     return parent
+
+
+def _have_other_judges(runs: list[Run]) -> bool:
+    """Whether a comparison stayed undecided because another judge graded the baseline."""
+    return any("judges_differ" in rule.reasons for run in runs if run.gate for rule in run.gate.rules)

@@ -20,6 +20,7 @@ def measure_commit(
     *,
     exclude: Collection[RunId] = (),
     reuse: bool = True,
+    own_arguments: bool = False,
     secrets: Sequence[str] = (),
     tape: str | Run | None = None,
     offline: bool = False,
@@ -30,10 +31,12 @@ def measure_commit(
 
     With `reuse`, a fitting run of the store or the remote is returned instead, unless it is in `exclude`. Of a
     matrix it returns one cell, which is a broken one if there is any, and through which the others are found.
+    With `own_arguments`, the commit keeps its runner's `command` and `args`.
     A run that breaks is a result. A commit that cannot be restored raises `UnrestorableError`.
     """
     with store.cas.lease():
-        pinned = pin_commit(Present(store, target, secrets, host.get("python")), commit)
+        present = Present(store, target, secrets, host.get("python"))
+        pinned = pin_commit(present, commit, own_arguments=own_arguments)
         if reuse and (logs := next(EarlierRuns(store, pinned, host).find(exclude), None)):
             return fetch_view(store, logs[0])
         runs = run_commit(store, pinned, tape=tape, offline=offline, full=full, **host)

@@ -11,7 +11,14 @@ from evalpin.engine.commits import dependencies, obstacles, shared_files
 from evalpin.engine.commits.declarations import kind_of
 from evalpin.engine.commits.present import Present
 from evalpin.engine.commits.scratch import changed_since, commit_of, scratch_checkout
-from evalpin.engine.commits.workflow_keys import Keys, combined_keys, lockfile_of, read_keys, what_stays
+from evalpin.engine.commits.workflow_keys import (
+    Keys,
+    combined_keys,
+    lockfile_of,
+    read_keys,
+    what_stays,
+    with_own_arguments,
+)
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.pin.resolve import resolve
 from evalpin.engine.pin.runner_lockfile import RunnerLockfile
@@ -37,17 +44,20 @@ def refusal(commit: str, reason: object) -> UnrestorableError:
     return UnrestorableError(f"commit {commit[:12]} cannot be measured: {reason}")
 
 
-def pin_commit(present: Present, reference: str, *, installed_dependencies: bool = False) -> PinnedCommit:
+def pin_commit(
+    present: Present, reference: str, *, installed_dependencies: bool = False, own_arguments: bool = False
+) -> PinnedCommit:
     """Stores all that a run of the commit needs. The scratch checkout is gone when it returns.
 
-    With `installed_dependencies`, the host's packages serve even where the commit declares others.
+    With `installed_dependencies`, the host's packages serve even where the commit declares others. With
+    `own_arguments`, it keeps its runner's `command` and `args`, in which it may choose its subject.
     """
     commit = commit_of(present.top, reference)
     try:
         if reason := next(obstacles.build_products(present), None):
             raise UnrestorableError(reason)
         with scratch_checkout(present.top, commit, present.from_top("."), present.mounts) as scratch:
-            return _Restorer(present, commit, scratch).pin(installed_dependencies)
+            return _Restorer(present, commit, scratch, own_arguments).pin(installed_dependencies)
     except UsageError as error:
         raise refusal(commit, error) from None
 
@@ -55,18 +65,19 @@ def pin_commit(present: Present, reference: str, *, installed_dependencies: bool
 class _Restorer:
     """Lays the present suite over a scratch checkout, and resolves the result like any other workflow."""
 
-    def __init__(self, present: Present, commit: str, scratch: Path) -> None:
+    def __init__(self, present: Present, commit: str, scratch: Path, own_arguments: bool) -> None:
         self.present, self.store, self.commit, self.scratch = present, present.store, commit, scratch
         self.project = scratch / present.from_top(".")
         self.file = scratch / present.file.relative_to(present.top)
         if not self.project.is_dir() or self.project.resolve() != self.project:
             raise UnrestorableError(f"it has no folder {present.from_top('.')}")
         self.old_keys = read_keys(self.file)
+        suite = with_own_arguments(present.keys, self.old_keys) if own_arguments else present.keys
         self.keys: Keys = {}
-        if present.keys:
-            self.keys = combined_keys(present.keys, present.project, self.file, self.project)
+        if suite:
+            self.keys = combined_keys(suite, present.project, self.file, self.project)
         self.shared = shared_files.subject_keys(present.project, present.workflow.runner)
-        self.notices = list(what_stays(present.keys, self.old_keys))
+        self.notices = list(what_stays(suite, self.old_keys))
         self.has_same_system = True
 
     def pin(self, installed_dependencies: bool) -> PinnedCommit:

@@ -13,6 +13,7 @@ from evalpin.files.document import Document
 from evalpin.sandbox.containers.reference import parse_reference
 
 Keys = dict[str, Any]
+_ARGUMENTS = ("command", "args")
 
 
 def read_keys(file: Path) -> Keys:
@@ -44,6 +45,15 @@ def combined_keys(present: Keys, project: Path, old_file: Path, old_project: Pat
     if not any(isinstance(each.get("environment"), str) for each in (present, old)):
         keys["environment"] = _environment(present, old, project)
     return keys
+
+
+def with_own_arguments(present: Keys, old: Keys) -> Keys:
+    """The present keys, with the commit's own `command` and `args` if it has the same runner."""
+    if not old or _runner_name(old) != _runner_name(present):
+        return present
+    kept = {key: value for key, value in _mapping(present["runner"]).items() if key not in _ARGUMENTS}
+    own = {key: value for key, value in _mapping(old["runner"]).items() if key in _ARGUMENTS}
+    return present | {"runner": {"name": _runner_name(present), **kept, **own}}
 
 
 def what_stays(present: Keys, old: Keys) -> Iterator[str]:
