@@ -27,6 +27,7 @@ def places():
 def other_arguments(name, project, run):
     """What else the function needs."""
     return {
+        "case": {"case_id": "c0"},
         "checkout": {"folder": project.path.parent / f"out-{len(list(project.path.parent.iterdir()))}"},
         "compare": {"baseline": run.run_id, "candidate": run.run_id},
         "diff": {"a": run.run_id, "b": run.run_id},

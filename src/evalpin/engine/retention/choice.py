@@ -20,7 +20,7 @@ SECONDS_PER_DAY = 86400
 
 
 @dataclass(frozen=True)
-class Limits:
+class Retention:
     """How long runs are kept. A run expires once it is outside every limit that is given."""
 
     keep_days: float | None
@@ -73,7 +73,7 @@ class History:
         self.runs[run_id] = run
         self.reach.add_run(run.objects)
 
-    def within(self, limits: Limits, now: datetime) -> list[RunId]:
+    def within(self, limits: Retention, now: datetime) -> list[RunId]:
         """The runs that one of the limits keeps."""
         runs, seconds = self.runs, (limits.keep_days or 0) * SECONDS_PER_DAY
         newest = sorted(runs, key=lambda run_id: (runs[run_id].began, run_id), reverse=True)

@@ -8,7 +8,7 @@ from typing import Any
 from evalpin.cas.sweep import sweeping
 from evalpin.engine.exchange import tombstones_for
 from evalpin.engine.execute.scratch import IN_STORE, remove_abandoned
-from evalpin.engine.retention.choice import History, Limits, PastRun
+from evalpin.engine.retention.choice import History, PastRun, Retention
 from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
 from evalpin.errors import StoreError
@@ -70,7 +70,7 @@ def gc(
 
     An expired run keeps its events, its workflow's records, its gate input and its decision.
     """
-    limits = Limits(keep_days, keep_last)
+    limits = Retention(keep_days, keep_last)
     with store.cas.hold():
         survey = _Survey(store, progress)  # the long part, while writers go on
     with sweeping(store.cas) as sweep:

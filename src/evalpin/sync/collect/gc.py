@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from typing import IO
 
 from evalpin.engine.exchange import sign_expired
-from evalpin.engine.retention.choice import Limits
+from evalpin.engine.retention.choice import Retention
 from evalpin.engine.store import Store
 from evalpin.errors import NotFoundError, RemoteError, StoreError, UsageError
 from evalpin.findings import Progress, no_progress
@@ -50,7 +50,7 @@ def gc_remote(
 
     What is not needed is retired, and a call `grace_days` later deletes it. With 0, this call does both.
     """
-    limits = Limits(keep_days, keep_last)
+    limits = Retention(keep_days, keep_last)
     if not grace_days >= 0:
         raise UsageError("--grace-days takes a number that is 0 or more")
     remote = Remote(remote_url(store, url))
@@ -75,7 +75,7 @@ class _Collector:
         store: Store,
         remote: Remote,
         spool: IO[bytes],
-        limits: Limits,
+        limits: Retention,
         grace_days: float,
         dry_run: bool,
         progress: Progress,

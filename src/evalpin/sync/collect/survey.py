@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from evalpin.engine.reach import ReachableObjects
-from evalpin.engine.retention.choice import History, Limits, PastRun
+from evalpin.engine.retention.choice import History, PastRun, Retention
 from evalpin.errors import MissingObjectError, StoreError
 from evalpin.ledger import chain
 from evalpin.records.acts import Tag
@@ -83,7 +83,7 @@ class Survey:
         holdings: Holdings,
         records: RemoteRecords,
         retired: Collection[str],
-        limits: Limits,
+        limits: Retention,
         now: datetime,
     ) -> None:
         self.roots, self._holdings, self._records = roots, holdings, records
