@@ -326,8 +326,7 @@ def test_a_job_makes_no_more_requests_after_many_collections(bob, machine, url):
         assert ("entries", "packs") not in requests
         counts.append(len(requests))
         bob.api.gc_remote(url, keep_last=1, grace_days=0)
-    print(counts)
-    assert max(counts[4:]) <= max(counts[1:4]) + 4  # which files have hints depends on their digests
+    assert max(counts[4:]) <= max(counts[1:4])
 
 
 def test_the_command(runs, bob, machine, url):

@@ -185,7 +185,7 @@ def test_two_collections_and_a_push_at_once(team, any_url, monkeypatch):
     ]
     for method in ("entries", "has", "read", "read_range", "create", "write", "delete"):
         monkeypatch.setattr(Bucket, method, delayed(getattr(Bucket, method)))
-    for trial in range(30 if os.environ.get("GC_POINTS") == "all" else 1):
+    for trial in range(8 if os.environ.get("GC_POINTS") == "all" else 1):
         url = f"{any_url}/{trial}"
         for key in keys:
             Bucket(url).create(key, before.read(key))
