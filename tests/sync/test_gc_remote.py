@@ -39,6 +39,10 @@ def runs(pushed, folder, alice):
     return runs
 
 
+def stdout_of(run):
+    return next(artifact.object for artifact in run.log.artifacts if artifact.name == "stdout")
+
+
 def pack_holding(folder, content):
     (pack,) = files_holding(folder / "packs", content)
     return pack
@@ -156,22 +160,25 @@ def test_only_a_promotion_makes_an_old_store_send_an_expired_run_again(
 def test_a_new_run_brings_an_expired_object_again_and_its_loss_is_found(
     runs, alice, bob, machine, url, folder, grace_days
 ):
+    hints = contents(folder / "hints")
     bob.api.gc_remote(url, keep_last=1, grace_days=grace_days)
+    for file, stale in hints.items():
+        file.write_bytes(stale)
     again = alice.execute(passed=5, data={"own": OLD, "large": LARGE})
-    assert len(LARGE) < alice.api.push(url).bytes
+    assert alice.api.push(url).bytes > len(LARGE)
     age(folder, 8)
     assert bob.api.gc_remote(url).written_bytes < len(LARGE)
     check_pull(machine(), url, [runs[1], again])
-    for pack in files_holding(folder / "packs", OLD):
-        pack.unlink()
+    stdout = stdout_of(again)
+    assert stdout == stdout_of(runs[0])
+    next(folder.glob(f"large/{stdout.removeprefix('blake3:')}.*")).unlink()
     findings = (reader := machine()).api.pull(url).findings
-    assert {finding.kind for finding in findings} == {
-        "missing_object"
-    } and again.run_id not in reader.run_ids()
+    assert [finding.place for finding in findings] == [stdout]
+    assert reader.run_ids() == sorted(run.run_id for run in runs)
 
 
 def test_an_earlier_loss_gets_no_tombstone(runs, bob, machine, url, folder):
-    stdout = next(artifact.object for artifact in runs[0].log.artifacts if artifact.name == "stdout")
+    stdout = stdout_of(runs[0])
     (folder / "large" / stdout.removeprefix("blake3:")).unlink()
     bob.api.gc_remote(url, keep_last=1, grace_days=0)
     assert [finding.place for finding in machine().api.pull(url).findings] == [stdout]
@@ -247,9 +254,8 @@ def test_a_purge_reaches_moved_and_retired_copies(runs, alice, bob, machine, url
     assert len(list(folder.glob(f"large/{digest_of(LARGE).removeprefix('blake3:')}*"))) == 2
     for content in (SHARED, LARGE):
         alice.api.purge(digest_of(content), reason="asked to")
-    for artifact in (artifact for run in (*runs, again) for artifact in run.log.artifacts):
-        if artifact.name == "stdout":
-            alice.api.purge(artifact.object, reason="it repeats them")
+    for stdout in set(map(stdout_of, [*runs, again])):
+        alice.api.purge(stdout, reason="it repeats them")
     alice.api.push(url)
     for _ in range(2):
         assert not files_holding(folder, SHARED) and not files_holding(folder, LARGE)

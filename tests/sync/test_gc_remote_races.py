@@ -139,6 +139,24 @@ def test_a_push_that_is_killed_once_its_run_is_written_relies_on_the_grace_perio
     team.check(url)
 
 
+def test_a_push_that_begins_just_before_a_collection_retires_its_packs(team):
+    """The push has seen the collection's first generation and no marker, so only a second generation warns it."""
+    url = team.remote("before")
+    team.gc(url, grace_days=7)
+    markers = (team.folder / "retired").rename(team.folder / "not written yet")
+    shutil.copytree(team.root / "before" / "hints", team.folder / "hints", dirs_exist_ok=True)
+
+    def finish_collecting():
+        markers.rename(team.folder / "retired")
+        assert team.gc(url).deleted_bytes > len(LARGE)
+
+    def is_entry(method, key):
+        return method == "create" and key.startswith("runs/")
+
+    assert interrupt(partial(team.job.api.push, url), 0, finish_collecting, is_entry)
+    team.check(url)
+
+
 def test_a_whole_push_in_the_middle_of_a_collection(team):
     url = team.remote("before")
     for point in points(partial(team.gc, url), 8, is_no_hint):
