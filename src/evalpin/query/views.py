@@ -54,7 +54,8 @@ _CASES = f"""
 _SPANS = f"""
     WITH RECURSIVE {_lineage("'evidence', 'resumed'")},
     places AS (
-        SELECT DISTINCT workflow_run_id AS source_run_id, p.attempt, p.shard, p.wave, p.round
+        SELECT DISTINCT workflow_run_id AS source_run_id, p.attempt, p.shard,
+               (payload ->> 'wave')::INTEGER AS wave, (payload ->> 'round')::INTEGER AS round
         FROM files.events WHERE type = 'framework.attempted'),
     stored AS (
         SELECT run_id, source_run_id, age, attempt, object, coalesce(round, 0) AS round,
