@@ -12,7 +12,7 @@ from evalpin.report.html.case import case_html
 from evalpin.report.questions import is_digest, question_in
 from evalpin.report.run_report import RunReport
 from report_support import HOSTILE, compared, hostile, imported, regression, row
-from support import SAMPLES
+from support import SAMPLES, scores
 
 DIGEST = "vars-0123456789ab"
 
@@ -170,3 +170,26 @@ def test_hostile_text_stays_text_in_the_terminal_and_in_a_served_case(store):
         assert "<script" not in page and "<img" not in page and "\x1b" not in page and "\u202e" not in page
         for text in map(click.unstyle, lines(whole)):
             assert text.isprintable() and not text.lstrip().startswith("::") and "##[" not in text
+
+
+def test_an_output_that_was_never_recorded_is_not_called_the_same(store):
+    run = compared(store, [row("a", True, input="q")], [row("a", False, input="q")])
+    text = "\n".join(lines(evalpin.case(store, run, "a")))
+    assert "as in the baseline" not in text and "No output was recorded." in text
+
+
+def test_the_terminal_says_that_the_same_output_had_another_input(store):
+    run = compared(store, [row("a", True, input="q", output="x")], [row("a", False, input="r", output="x")])
+    assert "Output, the same for the changed input" in "\n".join(lines(evalpin.case(store, run, "a")))
+
+
+def test_latest_shows_the_case_of_the_cell_that_blocks(project, store):
+    workflow = """\
+        runner: {name: command, command: [sh, -c, 'cp "$ROWS" $EVALPIN_OUT/s'], result: {path: s, format: scores}}
+        framework_definition: [bad, good]
+        matrix: {env: {ROWS: [bad, good]}}
+        """
+    project.write({"evalpin.yaml": workflow, "bad": scores(failed=1), "good": scores(passed=1)})
+    evalpin.run_matrix(store, project.path)
+    whole = evalpin.case(store, "latest", "c0")
+    assert whole.kinds == ("failed",) and "in the matrix cell ROWS=bad" in "\n".join(lines(whole))

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 import evalpin
-from evalpin.engine.read.spans.of_run import case_spans, run_spans
+from evalpin.engine.read.spans.of_run import run_spans
 from evalpin.query.saved import SAVED
 from frameworks_support import tool
 from resume_support import SUITE
@@ -66,7 +66,7 @@ def test_cases_and_scored_spans_also_of_a_run_that_only_decides_again(store, run
             ("good", "session", "s2", 7),
             ("good", "trace", "s3", None),
         ]
-        assert [span.name for span in case_spans(store, one.log, "a")] == ["s1", "s2"]
+        assert [span.name for span in run_spans(store, one.log) if span.case_id == "a"] == ["s1", "s2"]
     columns = "case_id, epoch(started_at), duration_ms, input ->> '$', attributes ->> '$.\"session.id\"', source_run_id"
     first = ask(store, f"SELECT DISTINCT {columns} FROM spans WHERE depth = 0 AND name = 's1'")
     assert first == [("a", 1, 2, "PRIVATE prompt", "chat", run.run_id)]
@@ -182,3 +182,20 @@ def test_a_missing_library_is_named(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(evalpin.UsageError, match="pip install pyarrow"):
         evalpin.query_frame(store, "FROM runs", library="arrow")
+
+
+def test_a_case_has_the_gravest_outcome_of_its_rows(project, store):
+    rows = [{"case_id": "a", "criterion": name, "passed": name == "passed"} for name in ("passed", "safe")]
+    evalpin.import_results(store, [project.write({"s.jsonl": jsonl(rows)}).path / "s.jsonl"], format="scores")
+    assert evalpin.run_query(store, "SELECT outcome FROM cases").rows == [("failed",)]
+
+
+@pytest.mark.parametrize("content", ["all", "egress", "none"])
+def test_the_message_of_a_broken_run_is_raw_content(project, store, content):
+    runner = {"name": "command", "command": ["sh", "-c", "echo PRIVATE patient >&2; exit 9"]}
+    runner["result"] = {"path": "scores.jsonl", "format": "scores"}
+    project.write({"evalpin.yaml": json.dumps({"runner": runner, "framework_definition": []})})
+    evalpin.run(store, isolation="best-effort")
+    for view in ("runs", "attempts", "events"):
+        answer = evalpin.run_query(store, f"FROM {view}", content=content)
+        assert answer.rows and ("PRIVATE" in str(answer.rows)) == (content == "all")

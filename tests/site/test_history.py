@@ -99,3 +99,10 @@ def test_older_runs_are_read_only_if_the_newest_are_not_enough(store, monkeypatc
     assert commits(history_of(store, runs[-1], 2)) == ["a0", "a1"]
     assert list(Catalog(store.ledger, only=[runs[2].run_id]).entries) == [runs[2].run_id]
     assert commits(history_of(store, runs[-1], 2, "other")) == ["a2", "a3"]
+
+
+def test_a_markdown_history_leads_with_the_metric_that_blocks_and_counts_the_rest(store):
+    rows = [row("c", name != "z", criterion=name) for name in "abcdez"]
+    imported(store, rows, "rules: [{id: r, metric: z, max_failures: 0}]")
+    text = evalpin.render(store, format="markdown", history=True)
+    assert "| Gate | `z` |" in text and "The HTML page has 2 more metrics." in text

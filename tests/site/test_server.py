@@ -13,6 +13,7 @@ from evalpin.ledger.log import open_log
 from evalpin.records.event import Event
 from evalpin.report.site.served import ServedPages
 from evalpin.report.site.shown import shown
+from evalpin.report.wording import next_steps
 from report_support import NO_REGRESSION, SUITE, imported, row, tickets
 from site_support import run_page, serving, team_runs
 from support import Project
@@ -169,6 +170,17 @@ def test_a_comparison_comes_to_what_compare_records(store):
     assert len(evalpin.runs(store)) == 2
     assert previewed.gate == evalpin.compare(store, baseline=before, candidate=after).gate
     assert previewed.gate.cause == "failed"
+
+
+def test_a_comparison_warns_as_compare_does_and_offers_no_sign_off_of_another_decision(store):
+    good, bad, near = (imported(store, tickets(60, set(range(n))), NO_REGRESSION) for n in (0, 30, 19))
+    blocked = imported(store, tickets(60, set(range(20))), NO_REGRESSION, baseline=good)
+    notices = preview_comparison(store, bad.log, blocked.log).log.completion.notices
+    assert notices == evalpin.compare(store, baseline=bad, candidate=blocked).log.completion.notices
+    assert "was blocked before" in notices[0]
+    undecided = preview_comparison(store, near.log, blocked.log)
+    assert undecided.gate.cause == "undecided"
+    assert next(next_steps(store, undecided)).command.startswith("evalpin compare --baseline")
 
 
 def test_a_purge_a_sign_off_and_a_new_run_show_at_once(project, store):

@@ -8,7 +8,7 @@ import pytest
 
 import evalpin
 from container_support import Layout, busybox_layer, entry, layer, workflow
-from evalpin.engine.read.spans.of_run import case_spans, run_spans
+from evalpin.engine.read.spans.of_run import run_spans
 from evalpin.records.workflow import EnvironmentVersion
 from resume_support import ASK, PATIENCE_S, QUESTIONS, WRONG_AT_FIRST, run, write
 from support import SCORES_WORKFLOW, scores
@@ -52,7 +52,9 @@ def test_each_shard_keeps_its_spans_and_a_replay_has_its_own(project, meter):
     again = evalpin.replay(store, first)
     assert again.replay.reproduced and meter.paid.total() == len(QUESTIONS)
     assert spans_by_case(project, first) == spans_by_case(project, again) == Counter(QUESTIONS)
-    [before], [after] = (case_spans(store, one.log, QUESTIONS[0], "", 0) for one in (first, again))
+    [before], [after] = (
+        [span for span in run_spans(store, one.log) if span.case_id == QUESTIONS[0]] for one in (first, again)
+    )
     assert before.span_id != after.span_id
 
 

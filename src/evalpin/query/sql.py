@@ -16,7 +16,7 @@ from evalpin.engine.read.content import Content
 from evalpin.engine.store import StoreReader
 from evalpin.errors import UsageError, writing
 from evalpin.query.content import COLUMNS, content_files
-from evalpin.query.tables import Tables
+from evalpin.query.tables import WITHOUT_MESSAGES, Tables
 from evalpin.query.views import ARTIFACTS_OF_VIEW, VIEWS
 
 _CLOSED: dict[str, Any] = {
@@ -40,7 +40,7 @@ def run_query(
 ) -> QueryResult:
     """Answers one SELECT over the views. `parameters` fill the places written as `$name`.
 
-    `content` says how much raw content `cases` and `spans` hold: `all`, what a suite's `egress` allows, or `none`.
+    `content` says how much raw content the views hold: `all`, what a suite's `egress` allows, or `none`.
     """
     with relation_of(store, sql, parameters, content) as (relation, _):
         # Python can take a zoned time from DuckDB only with pytz.
@@ -96,7 +96,7 @@ def _create_views(
 ) -> list[Path]:
     """Creates the views that the query mentions, or all if it mentions none. Returns their files."""
     names = [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)] or list(VIEWS)
-    sources = {"events": tables.events()}
+    sources = {"events" if content == "all" else "whole_events": tables.events()}
     for kind in {kind for name in names for kind in ARTIFACTS_OF_VIEW.get(name, ())}:
         sources[kind] = content_files(tables, kind, content) if kind in COLUMNS else tables.rows(kind)
     connection.execute("SET parquet_metadata_cache = true; CREATE SCHEMA files")
@@ -104,6 +104,8 @@ def _create_views(
         connection.execute(
             f"CREATE VIEW files.{name} AS FROM read_parquet({_literal(files)}, hive_partitioning = false)"
         )
+    if content != "all":
+        connection.execute(f"CREATE VIEW files.events AS {WITHOUT_MESSAGES}")
     for name in names:
         connection.execute(f"CREATE VIEW {name} AS {VIEWS[name]}")
     return [file for files in sources.values() for file in files]

@@ -35,6 +35,11 @@ _PAYLOAD = """{
     "how": "VARCHAR", "objects": ["VARCHAR"]
 }"""
 
+WITHOUT_MESSAGES = f"""
+    SELECT * REPLACE (json_transform(payload, '{_PAYLOAD}') AS p)
+    FROM (SELECT * REPLACE (json_merge_patch(payload, '{{"message": null}}') AS payload) FROM files.whole_events)"""
+"""The events without the messages of broken runs and attempts, which may quote what a runner printed."""
+
 _EVENTS = f"""
     SELECT * EXCLUDE (signature), signature.key AS signed_by, json_transform(payload, '{_PAYLOAD}') AS p
     FROM read_ndjson($file, maximum_object_size = {MAX_EVENT_BYTES}, columns = {{

@@ -25,8 +25,8 @@ _CASES = f"""
         FROM files.events WHERE type = 'framework.result.accepted'),
     verdicts AS (
         SELECT run_id, case_id, coalesce(variant, '') AS variant, coalesce(replicate, 0) AS replicate,
-               coalesce(min(outcome) FILTER (criterion = 'passed'), arg_min(outcome, list_position(
-                   ['failed', 'missing', 'passed', 'scored', 'excluded'], outcome))) AS outcome,
+               arg_min(outcome, list_position(['failed', 'missing', 'passed', 'scored', 'excluded'], outcome))
+                   AS outcome,
                arg_min(metadata, criterion) AS metadata
         FROM accepted JOIN (SELECT *, {_OUTCOME} AS outcome FROM files.gate_input) USING (object)
         GROUP BY 1, 2, 3, 4),

@@ -88,6 +88,15 @@ class History(NamedTuple):
     notices: list[str]
 
     @property
+    def blocking_first(self) -> list[str]:
+        """The names of the series, with those that have blocked a run first."""
+        rules = (rule for point in self.points if point.run.gate for rule in point.run.gate.rules)
+        blocking = {estimate.id for rule in rules if rule.action == "block" for estimate in rule.evidence}
+        return sorted(
+            self.series, key=lambda name: not any(e and e.id in blocking for e in self.series[name])
+        )
+
+    @property
     def scope(self) -> str:
         """Which branch it follows, and why, as part of a sentence."""
         if self.track.branch == EVERY_BRANCH:

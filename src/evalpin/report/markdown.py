@@ -28,6 +28,7 @@ _HALF_A_SECTION = MAX_SECTION_BYTES // 2
 _MAX_ROW_BYTES, _BYTES_OF_A_FIELD = 2000, 70
 """A matrix shows as many metrics as leave room for some of its cells."""
 _MAX_CLASSES, _MAX_CLASS_NAME = 12, 40
+_HISTORY_METRICS = 4
 _MAX_NAME, _MAX_SENTENCE = 160, 500
 _SIGNS = {"good": "✅", "bad": "❌", "unsure": "⚠️", "review": "👀"}
 _WORD = re.compile(r"`(?P<quoted>[^`]+)`(?=[.,;:]*(?:\s|$))|(?P<word>\S*[^\s.,;:])")
@@ -64,7 +65,9 @@ def run(report: RunReport) -> str:
 
 
 def history(found: History) -> str:
-    names = list(found.series)[:4]
+    names = found.blocking_first[:_HISTORY_METRICS]
+    rest = len(found.series) - len(names)
+    omitted = [f"The HTML page has {counted(rest, 'more metric')}."] if rest else []
     runs = []
     for index, point in reversed(list(enumerate(found.points))):
         word, _, tone = wording.verdict(point.run)
@@ -78,7 +81,13 @@ def history(found: History) -> str:
     return _joined(
         [
             [f"### History of {_code(found.title)}"],
-            [_prose(" ".join([f"{counted(len(found.points), 'run')} {found.scope}.", *found.notices]))],
+            [
+                _prose(
+                    " ".join(
+                        [f"{counted(len(found.points), 'run')} {found.scope}.", *omitted, *found.notices]
+                    )
+                )
+            ],
             _table("Runs", columns, runs, len(found.points)),
             _table("Flakiest cases", ["Case", "With the same inputs", "Flips"], flaky, len(found.flaky)),
         ]

@@ -146,9 +146,14 @@ def next_steps(store: StoreReader, run: Run) -> Iterator[Step]:
         if _is_worth_resuming(run) and any(metric.missing for metric in run.metrics):
             yield _resume_step(run)
         return
+    baseline = run.log.run.source("baseline")
     if run.gate and not run.replay and can_sign_off(run.gate) is None:
-        yield Step(f'evalpin signoff {short_id} --reason "..."', "accepts it as it is")
-    if baseline := run.log.run.source("baseline"):
+        if run.log.verdict and run.log.verdict.gate_decision == run.gate.digest():
+            yield Step(f'evalpin signoff {short_id} --reason "..."', "accepts it as it is")
+        elif baseline:  # This is a page's own comparison, and a sign-off would accept another decision.
+            command = f"evalpin compare --baseline {baseline[:12]} --candidate {short_id}"
+            yield Step(command, "records this decision, which can then be signed off")
+    if baseline:
         yield Step(f"evalpin diff {baseline[:12]} {short_id}", "lists what changed since the baseline")
     if run.status != "unsupported":
         yield Step(f"evalpin checkout {short_id} DIR", "writes out the inputs, logs and results")

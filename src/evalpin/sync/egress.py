@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evalpin.cas import CasReader
 from evalpin.engine.reach import ReachableObjects, RunObjects, reachable_from
+from evalpin.engine.read.spans.span import CONTENT_OF_TRACES
 from evalpin.engine.run_log import RunLog, allowed_egress
 from evalpin.errors import MissingObjectError
 from evalpin.records.base import kind_of
@@ -19,8 +20,8 @@ from evalpin.records.workflow import Tree
 BY_EGRESS = "the suite's `egress` list does not let it leave"
 BY_REQUEST = "left out with --withhold"
 
-_RESULTS = {"raw_inputs", "raw_outputs", "judge_rationales", "artifacts", "error_detail"}
-_ANYTHING = _RESULTS | {"system_config"}
+_ANYTHING = set(CONTENT_OF_TRACES) - {"span_names"}
+_RESULTS = _ANYTHING - {"system_config"}
 _FILES = {"raw_inputs", "system_config"}
 _LABELS = {"raw_inputs", "raw_outputs", "label_notes"}
 _EMPTY = {digest_of(b""), Tree().digest()}
@@ -123,4 +124,4 @@ def may_hold(artifact: EvidenceArtifact) -> set[str]:
         return set()
     if artifact.format == "suite" or artifact.name == "details":
         return _RESULTS
-    return _ANYTHING | {"span_names"} if artifact.name == "traces" else _ANYTHING
+    return set(CONTENT_OF_TRACES) if artifact.name == "traces" else _ANYTHING

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from evalpin.engine.execute import earlier_runs
+from evalpin.engine.execute.notices import decision_notices
 from evalpin.engine.execute.run_records import DecisionInputs, decide_on
 from evalpin.engine.read.baselines import check_fit_as_baseline
+from evalpin.engine.read.related import producer_of
 from evalpin.engine.read.view import Run, approved_cases_of, decision_of
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store
@@ -35,11 +37,13 @@ def preview_comparison(store: Store, baseline: RunLog, candidate: RunLog) -> Run
     others = [source for source in candidate.run.sources if source.role != "baseline" or source.name]
     sources = (*others, Source(role="baseline", run_id=baseline.run_id))
     # The notices of the run, and the rest of its matrix, speak of the baseline that it really had.
-    notices = tuple(earlier_runs.own_baseline(store, candidate, baseline))
     cell = candidate.run.cell and candidate.run.cell.replace(runs=())
-    log = replace(
-        candidate,
-        run=candidate.run.replace(sources=sources, cell=cell),
-        completion=candidate.completion.replace(notices=notices),
+    record = candidate.run.replace(sources=sources, cell=cell, merges_into=None)
+    evidence = Source(role="evidence", run_id=producer_of(store, candidate).run_id)
+    as_compared = record.replace(sources=(evidence, *sources))
+    notices = (
+        *earlier_runs.own_baseline(store, candidate, baseline),
+        *decision_notices(store, as_compared, decision, result.gate_input, approved, result.details),
     )
+    log = replace(candidate, run=record, completion=candidate.completion.replace(notices=notices))
     return Run(log=log, gate=decision, signed_off=None, metrics=decision.metrics, replay=None)

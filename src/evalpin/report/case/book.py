@@ -13,7 +13,7 @@ from evalpin.report.case.steps.run_steps import FoundSteps, RunSteps
 from evalpin.report.case.whole import CaseInRun, CaseVerdict, WholeCase, same
 from evalpin.report.cases import ReportCase, Side
 from evalpin.report.evidence import ReportEvidence
-from evalpin.report.run_report import RunReport
+from evalpin.report.run_report import RunReport, cells_beside, gravest_first
 from evalpin.report.text import line
 
 _AMOUNTS = ("input_tokens", "output_tokens", "cost_usd", "latency_ms")
@@ -37,12 +37,14 @@ def case(
     """Returns one case of a run whole, beside the baseline's.
 
     `case_id` may also be the start of one id, or the question by which a report shows the case. By default the
-    variant and the replicate are those that went wrong first. `content` is as for `render`.
+    variant and the replicate are those that went wrong first. `content`, and the cell that `latest` means
+    in a matrix, are as for `render`.
     """
     found = show(store, run)
 
     def read(reader: StoreReader) -> WholeCase:
-        book = CaseBook(RunReport(reader, found, content))
+        cells = cells_beside(reader, found) if run == "latest" else []
+        book = CaseBook(RunReport(reader, gravest_first(cells or [found])[0], content))
         return book.case(book.find(case_id), variant, replicate)
 
     return store.fetch_for(read)
@@ -112,6 +114,7 @@ class CaseBook:
             question=listed.question,
             kinds=tuple(listed.kinds),
             labels=tuple(listed.labels),
+            cell=self.report.run.log.run.cell_values,
             variants=tuple(sorted(one.variant for one in self._index()[listed.id])),
             replicates=listed.shown_side.replicates,
             now=now,
@@ -173,12 +176,17 @@ class CaseBook:
             input=given,
             expected=found.expected if expected is None else expected,
             output=output,
-            has_output=output is not None or _shows_null(evidence, given),
+            has_output=output is not None or self._shows_null(evidence),
             message=messages.get(None),
             verdicts=verdicts,
             steps=tuple(found.steps),
             **amounts,
         ), found
+
+    def _shows_null(self, evidence: ReportEvidence) -> bool:
+        """Whether an absent output is a fact about the case, and not about what was recorded or may be shown."""
+        may_show = evidence.egress is None or "raw_outputs" in evidence.egress
+        return may_show and evidence.has_content and any(side.has_outputs for side in self._sides)
 
     def _content_notes(self, listed: ReportCase, shown: CaseInRun | None) -> list[str]:
         notes = [gap for evidence in self._sides for gap in evidence.gaps]
@@ -189,8 +197,10 @@ class CaseBook:
             return [*notes, "Inputs, outputs, messages and steps are withheld."]
         if evidence.egress is not None:
             return [*notes, "What the suite's `egress` does not list is withheld."]
-        if evidence.gaps or shown.has_output or shown.input is not None or shown.expected is not None:
+        if evidence.gaps or shown.has_output:
             return notes
+        if shown.input is not None or shown.expected is not None:
+            return [*notes, "No output was recorded."]
         if evidence.has_content:
             return [*notes, "No input or output was recorded for this case."]
         return [*notes, no_content(evidence)]
@@ -201,12 +211,6 @@ def no_content(evidence: ReportEvidence) -> str:
     formats = {artifact.format for artifact in evidence.producer.native_results}
     known = next((name for name in _HOW_TO_RECORD if name in formats), None)
     return "This run recorded no inputs or outputs. " + _HOW_TO_RECORD[known]
-
-
-def _shows_null(evidence: ReportEvidence, given: Any) -> bool:
-    """Whether an absent output is a fact about the case, and not about what was recorded or may be shown."""
-    may_show = evidence.egress is None or "raw_outputs" in evidence.egress
-    return may_show and (given is not None or evidence.has_outputs)
 
 
 def _changed(baseline: CaseInRun, now: CaseInRun) -> tuple[str, ...]:

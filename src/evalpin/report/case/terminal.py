@@ -10,7 +10,7 @@ from evalpin.records.scores import OVERALL
 from evalpin.report.case import texts
 from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, StepPair, WholeCase, same
 from evalpin.report.figures import number
-from evalpin.report.text import as_text, line
+from evalpin.report.text import as_text, cell_name, line
 
 _COLORS = {"lost": "red", "failed": "red", "missing": "yellow", "flaky": "yellow", "gained": "green"}
 _LONG = 200
@@ -31,7 +31,7 @@ def lines(whole: WholeCase) -> Iterator[str]:
         elif value is not None or (name == "output" and shown.has_output):
             is_same = name == "output" and before and before.has_output
             yield ""
-            yield from _value(name.capitalize() + (", as in the baseline" if is_same else ""), value, "")
+            yield from _value(texts.same_output(whole) if is_same else name.capitalize(), value, "")
         elif before and getattr(before, name) is not None:
             yield ""
             yield from _value(f"{name.capitalize()} in the baseline", getattr(before, name), "")
@@ -46,6 +46,8 @@ def lines(whole: WholeCase) -> Iterator[str]:
 
 def _facts(whole: WholeCase, shown: CaseInRun, before: CaseInRun | None) -> Iterator[str]:
     yield f"run {shown.run_id[:12]}" + (f", against the baseline {before.run_id[:12]}" if before else "")
+    if whole.cell:
+        yield f"in the matrix cell {cell_name(whole.cell)}"
     if len(whole.variants) > 1:
         yield f"variants (--variant): {', '.join(whole.variants)}"
     if len(whole.replicates) > 1:

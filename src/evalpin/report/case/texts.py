@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from evalpin.phrases import counted
-from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, RankedPassage, same
+from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, RankedPassage, WholeCase, same
 from evalpin.report.figures import amount, number
 from evalpin.report.text import as_text
 
@@ -173,3 +173,10 @@ def difference_words(differences: tuple[str, ...], now: CaseStep | None) -> str:
 
 def judge_words(verdict: CaseVerdict) -> str:
     return f"judged by {verdict.judge}" if verdict.judge not in (None, verdict.criterion) else ""
+
+
+def same_output(whole: WholeCase) -> str:
+    """The title of an output that both runs gave. The same answer to another question is not the same behaviour."""
+    return (
+        "Output, the same for the changed input" if "input" in whole.changed else "Output, as in the baseline"
+    )

@@ -104,6 +104,8 @@ class WholeCase:
     """Its input in one line, if its id is only a digest."""
     kinds: tuple[str, ...]
     labels: tuple[str, ...]
+    cell: dict[str, Any]
+    """The run's values in its matrix. Without a matrix there are none."""
     variants: tuple[str, ...]
     replicates: dict[int, str]
     """The outcome of each replicate."""

@@ -39,23 +39,6 @@ def run_spans(store: StoreReader, log: RunLog, *, egress: Collection[str] | None
     return allowed_spans(sorted(_as_in_rows(by_round, gate_input), key=start_order), egress)
 
 
-def case_spans(
-    store: StoreReader,
-    log: RunLog,
-    case_id: str,
-    variant: str = "",
-    replicate: int | None = None,
-    *,
-    egress: Collection[str] | None = None,
-) -> list[Span]:
-    """The spans that are known to be of one case and variant: of one repeat, or without `replicate` of all."""
-    return [
-        span
-        for span in run_spans(store, log, egress=egress)
-        if (span.case_id, span.variant) == (case_id, variant) and replicate in (None, span.replicate)
-    ]
-
-
 def trace_objects(store: StoreReader, log: RunLog) -> list[Digest]:
     """The objects that `run_spans` reads."""
     return [digest for digest, _ in _newest_first(store, producer_of(store, log))]

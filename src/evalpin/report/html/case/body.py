@@ -61,13 +61,7 @@ def _outputs(whole: WholeCase, shown: CaseInRun, before: CaseInRun | None, panes
     if before and "output" in whole.changed:
         yield panes.both("Output", before.output, shown.output)
     elif before and before.has_output and shown.has_output:
-        # The same answer to another question is not the same behaviour.
-        title = (
-            "Output, the same for the changed input"
-            if "input" in whole.changed
-            else "Output, as in the baseline"
-        )
-        yield panes.one(title, shown.output)
+        yield panes.one(texts.same_output(whole), shown.output)
     elif whole.now and shown.has_output:
         yield panes.one("Output", shown.output)
     elif whole.baseline and whole.baseline.has_output:
