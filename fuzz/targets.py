@@ -48,8 +48,9 @@ from evalpin.sandbox.traces.export import Export
 from evalpin.sandbox.traces.span_log import SpanLog
 from evalpin.sync.bundle import attestation
 from evalpin.sync.incoming import StagingCas
-from evalpin.sync.remote import objects as shelf
+from evalpin.sync.remote import packs
 from evalpin.sync.remote.layout import Remote, run_key
+from evalpin.sync.remote.objects import RemoteObjects
 
 _ROWS = TypeAdapter(list[ScoreRow], config=ConfigDict(strict=True))
 
@@ -146,10 +147,10 @@ def statement(data, folder):
 def remote_pack(data, folder):
     """The first byte is the number of entries, which a pack has in its name."""
     count, content = max(data[:1] or b"\1") or 1, data[1:]
-    name = f"{blake3(content[: len(shelf.MAGIC) + 40 * count]).hexdigest()}-{count}"
+    name = f"{blake3(content[: len(packs.MAGIC) + 40 * count]).hexdigest()}-{count}"
     put(folder / "remote/packs" / name, content)
     put(folder / "store/format", b"evalpin store 1\n")
-    objects = shelf.RemoteObjects(Remote((folder / "remote").as_uri()).bucket)
+    objects = RemoteObjects(Remote((folder / "remote").as_uri()).bucket)
     objects.learn([name])
     objects.fetch(StagingCas(evalpin.open_store(folder / "store")), list(objects.places)[:20])
 

@@ -27,10 +27,17 @@ def test_readers_name_the_writable_store_only_where_a_public_function_fetches():
     readers = ("engine/read/", "engine/verify/", "report/", "query/")
     found = {file for file in files_matching(r"\bStore\b") if file.startswith(readers)}
     assert found == {
+        "engine/read/promoted.py",
         "engine/read/view.py",
+        "engine/verify/store.py",  # It signs checkpoints.
+        "report/case/book.py",
         "report/render.py",
-        "engine/verify/store.py",
-    }  # the last signs checkpoints
+        "report/site/files.py",
+        # The server's store is a view that fetches into a temporary folder. tests/site holds that it writes nothing.
+        "report/site/mirror.py",
+        "report/site/progress.py",
+        "report/site/shown.py",
+    }
 
 
 def test_the_read_only_faces_have_no_way_to_write():

@@ -30,7 +30,7 @@ def preview_comparison(store: Store, baseline: RunLog, candidate: RunLog) -> Run
     approved = store.fetch_for(approved_cases_of, store.fetch_for(decision_of, candidate))
     assert result.gate_input and candidate.completion  # It has a gate input, so it succeeded.
     named_rows = {name: store.fetch_gate_input(gate_input_of(log)) for name, log in named.items()}
-    check_evidence(policy, result.gate_input, store.gate_input(baseline_digest), {}, named_rows)
+    check_evidence(policy, result.gate_input, store.fetch_gate_input(baseline_digest), {}, named_rows)
     inputs = DecisionInputs(workflow, baseline, approved=approved, baselines=named)
     decision = decide_on(store, inputs, result, result.gate_input, digest)
 
