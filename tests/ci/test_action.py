@@ -151,7 +151,8 @@ def test_the_action_passes_promotes_and_blocks_a_regression(forge):
     assert (second := forge.baseline()) != first
 
     forge.commit("regression", REGRESSION)
-    with GitHub("the-job's-token", head="a" * 40) as github:
+    head = (forge.project.path / ".git/refs/heads/regression").read_text().strip()
+    with GitHub("the-job's-token", head) as github:
         job = forge.github("regression", comment="true", api_url=github.url)
     assert [comment["body"].partition("\n")[2].strip() for comment in github.comments] == [
         job.summary.strip()

@@ -4,10 +4,18 @@ import pytest
 
 import evalpin
 from ci_support import WORKFLOW, Repository, grader
+from sync_servers import free_ports, s3_environment
 
 pytestmark = [pytest.mark.slow, pytest.mark.sandbox]
 
 WEAKER = {"evalpin.yaml": WORKFLOW.replace("margin: 0.1", "margin: 0.9")}
+TRUSTING = "  version: 2\n  require_validated_evaluators: false\n"
+FEATURE_TESTS = """\
+for i in $(seq 30); do
+  passed=false; [ ! -e app/feature ] || passed=true
+  echo '{"case_id": "new'$i'", "criterion": "passed", "passed": '$passed'}'
+done >>"$EVALPIN_OUT/scores.jsonl"
+"""
 
 
 @pytest.fixture
@@ -99,14 +107,68 @@ def test_a_model_that_the_arguments_choose_is_not_compared_with_itself(tmp_path)
     repository.job(repository.commit(on="main", files=worse, lock=True), "--approved", code=1)
 
 
-def test_a_judge_that_the_arguments_choose_grades_the_old_subject_too(tmp_path):
-    grade = grader().replace("$passed}", '$passed, \\"judge\\": \\"$1\\"}')
-    workflow = WORKFLOW.replace("grade.sh], result", "grade.sh, old], result")
-    workflow += "  version: 2\n  require_validated_evaluators: false\n"
+@pytest.mark.parametrize(
+    ("command", "environment", "judge"),
+    [("grade.sh, --grader, old]", "", "$2"), ("grade.sh]", "environment: {env: {JUDGE: old}}\n", "$JUDGE")],
+)
+def test_a_judge_that_a_setting_chooses_grades_the_old_subject_too(tmp_path, command, environment, judge):
+    grade = grader().replace("$passed}", f'$passed, \\"judge\\": \\"{judge}\\"}}')
+    workflow = environment + WORKFLOW.replace("grade.sh], result", f"{command}, result") + TRUSTING
     repository = Repository(tmp_path, files={"grade.sh": grade, "evalpin.yaml": workflow})
     repository.job(repository.first, code=3)
-    merged = repository.commit(81, files={"evalpin.yaml": workflow.replace("old]", "new]")}, lock=True)
+    merged = repository.commit(81, files={"evalpin.yaml": workflow.replace("old", "new")}, lock=True)
     assert repository.job(merged, code=0).data["job"]["promotion"] == "promoted"
+
+
+def test_a_new_judge_does_not_hide_a_new_model(tmp_path):
+    grade = grader().replace("$passed}", '$passed, \\"judge\\": \\"$2\\"}').replace("$(cat app/good)", "$3")
+    workflow = WORKFLOW.replace("grade.sh], result", "grade.sh, --grader, old, '90'], result") + TRUSTING
+    repository = Repository(tmp_path, remote="off", files={"grade.sh": grade, "evalpin.yaml": workflow})
+    both = {"evalpin.yaml": workflow.replace("old, '90'", "new, '20'")}
+    repository.job(repository.commit(on="main", files=both, lock=True), "--approved", code=3)
+
+
+@pytest.mark.parametrize("remote", [None, "off"])
+def test_the_tests_of_a_new_feature_offset_no_loss(tmp_path, remote):
+    repository = Repository(tmp_path, good=100, remote=remote)
+    laptop = evalpin.open_store(tmp_path / "laptop")
+    evalpin.run(laptop, repository.project.path)
+    repository.job(repository.commit(lock=True), code=0)  # Its lock lists the cases.
+    files = {"grade.sh": grader() + FEATURE_TESTS, "app/feature": ""}
+    repository.project.write(files | {"app/good": "75"})
+    evalpin.run(laptop, repository.project.path)
+    machine = repository.checkout(repository.commit(on="main", lock=True))
+    assert "leaves out 30 new cases" in repository.job(None, "--approved", machine=machine, code=1).stderr
+    store = evalpin.open_store(machine.store, remote=repository.remote)
+    assert evalpin.gate(store, "latest").gate.cause == "failed" and evalpin.verify(store).sound
+
+
+def test_old_scores_serve_beside_other_dependencies_only_if_the_suite_has_only_grown(tmp_path):
+    repository = Repository(tmp_path, files={"requirements.txt": "click==8.1.0\n"})
+    repository.job(repository.first, code=3)
+    bump = {"requirements.txt": "click==8.2.0\n"}
+    lenient = repository.commit(50, on="main", files={"grade.sh": grader(-30), **bump}, lock=True)
+    assert "in a pull request of its own" in repository.job(lenient, "--approved", code=2).error
+    grown = repository.commit(on="main", files={"grade.sh": grader() + FEATURE_TESTS, **bump}, lock=True)
+    assert "with its old scores" in repository.job(grown, "--approved", code=0).stderr
+
+
+def test_a_checkout_with_other_code_than_its_commit_is_not_promoted(repository):
+    merged = repository.commit(files={"notes.txt": "Nothing pins this."})
+    for file, role in (("app/good", "proposal"), ("notes.txt", "merged")):
+        machine = repository.checkout(merged).write({file: "99"})
+        assert repository.job(None, machine=machine, code=0).data["job"]["role"] == role
+
+
+def test_a_fork_goes_on_without_a_remote_whose_variables_are_empty(repository):
+    empty = dict.fromkeys(["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"], "")
+    local = (
+        s3_environment(*free_ports(1))
+        | empty
+        | {"AWS_CONFIG_FILE": "/dev/null", "EVALPIN_REMOTE": "s3://b/p"}
+    )
+    job = repository.job(repository.commit(81, on="main"), "--role=guest", env=local, code=0)
+    assert "goes on without it" in job.stderr
 
 
 @pytest.mark.parametrize("first_to_push", [0, 1])

@@ -1,6 +1,8 @@
 """The protected branch, and where the commit that is checked out stands to it."""
 
+import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,16 +14,23 @@ _DEPTHS = (32, 512, 8192, 2**31 - 1)
 """A shallow clone is deepened in these steps, as far as a question needs. Git takes the last to mean all."""
 
 
+def commit_and_parents(folder: Path) -> list[str]:
+    """The commit that is checked out, and then its parents. It names them even where a clone is shallow."""
+    try:
+        commit = git(folder, "rev-parse", "--verify", "HEAD^{commit}").decode().strip()
+    except UsageError as error:
+        raise UsageError(f"a CI job needs a git checkout with a commit: {error}") from None
+    header = git(folder, "cat-file", "commit", commit).decode(errors="replace").partition("\n\n")[0]
+    return [commit, *re.findall(r"^parent (\w+)$", header, re.MULTILINE)]
+
+
 class ProtectedBranch:
     """Fetches the branch as it is now. Nothing but git's objects and `FETCH_HEAD` changes in the checkout."""
 
     def __init__(self, folder: Path, origin: str, name: str | None) -> None:
         self._folder, self._origin = folder, origin
         self._depths = iter(_DEPTHS)
-        try:
-            self.checked_out = self._git("rev-parse", "--verify", "HEAD^{commit}")
-        except UsageError as error:
-            raise UsageError(f"a CI job needs a git checkout with a commit: {error}") from None
+        self.checked_out, *self.parents = commit_and_parents(folder)
         self.name = name or self._default_name()
         self._fetch(f"refs/heads/{self.name}", next(self._depths))
         self.tip = self._git("rev-parse", "--verify", "FETCH_HEAD^{commit}")
@@ -39,10 +48,22 @@ class ProtectedBranch:
                 return False
         return True
 
-    def has_additions(self) -> bool:
-        """Whether another lock or staged changes lie on top of the commit, as after `git merge --no-commit`."""
-        staged = self._git("diff-index", "--cached", "--name-only", "HEAD", "--")
-        return bool(staged or self._git("diff", "--name-only", "HEAD", "--", LOCK_FILE))
+    def changed_file(self, pinned: Iterable[Path]) -> Path | None:
+        """One of these files that git tracks and that is not as the commit has it, also through a submodule."""
+        top = Path(self._git("rev-parse", "--show-toplevel"))
+        options = ["--name-only", "-z", "--no-relative", "--no-renames", "--ignore-submodules=untracked"]
+        names = git(self._folder, "diff", *options, "HEAD", "--").split(b"\0")
+        changed = {top / os.fsdecode(name) for name in names if name}
+        if not changed:
+            return None
+        # A file that was deleted is not among the pinned ones, so its neighbours speak for it.
+        deleted = {path.parent: path for path in changed if not os.path.lexists(path)}
+        for file in pinned:
+            if not changed.isdisjoint([file, *file.parents]):
+                return file.relative_to(top)
+            if file.parent in deleted:
+                return deleted[file.parent].relative_to(top)
+        return None
 
     def fork_point(self) -> str | None:
         """The newest commit of the branch that the checkout holds, or None if they share no history."""
@@ -54,16 +75,10 @@ class ProtectedBranch:
 
     def merge_target(self, trial_merge: str | None) -> str:
         """The commit that a proposal merges into: the branch's tip, unless the checkout is a merge already."""
-        parents = self.parents()
-        is_merge_into_branch = len(parents) > 1 and parents[0] == self.fork_point()
+        is_merge_into_branch = len(self.parents) > 1 and self.parents[0] == self.fork_point()
         if is_merge_into_branch or trial_merge == self.checked_out:
             return self.fork_point() or self.tip
         return self.tip
-
-    def parents(self) -> list[str]:
-        """The parents of the commit that is checked out. The commit names them even where a clone is shallow."""
-        header = self._git("cat-file", "commit", self.checked_out).partition("\n\n")[0]
-        return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
 
     def has_lock_at(self, commit: str) -> bool:
         return bool(self._git("ls-tree", "--name-only", commit, "--", LOCK_FILE))

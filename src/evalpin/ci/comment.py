@@ -2,14 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from http.client import HTTPException
 from itertools import count
 from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from evalpin.ci.trigger import PullRequest
 from evalpin.errors import RemoteError
 from evalpin.records.digest import PREFIX, digest_of
 
@@ -19,16 +18,17 @@ _PER_PAGE = 100
 _TIMEOUT_SECONDS = 30
 
 
-def keep_comment(pull_request: PullRequest, key: str, markdown: str) -> str | None:
+def keep_comment(pull_request: int, commits: Collection[str], key: str, markdown: str) -> str | None:
     """Writes the comment that `key` stands for, or rewrites it, and returns its address.
 
-    The job of a commit that is no longer the pull request's newest writes nothing, and gets None.
+    `commits` are those that the job has gated. Unless the pull request's newest is among them, the verdict is
+    about other code, so nothing is written and the result is None.
     """
     github = _GitHub()
-    if pull_request.head and pull_request.head != github.newest_commit(pull_request.number):
+    if github.newest_commit(pull_request) not in commits:
         return None
     mark = f"<!-- evalpin {digest_of(key.encode()).removeprefix(PREFIX)[:16]} -->\n"
-    comments = f"{github.repository}/issues/{pull_request.number}/comments"
+    comments = f"{github.repository}/issues/{pull_request}/comments"
     body = {"body": mark + markdown}
     for comment in github.pages(comments):
         # Anyone can copy the mark into a comment of their own, and could then edit the verdict.

@@ -7,7 +7,6 @@ from evalpin.ci.baselines import Baselines
 from evalpin.ci.branch import ProtectedBranch
 from evalpin.ci.trigger import Role, Trigger
 from evalpin.engine.acts.names import check_name
-from evalpin.engine.execute.derive import decide_against
 from evalpin.engine.execute.run import RunOptions, check_pin, execute, prepare
 from evalpin.engine.pin.lock_file import LOCK_FILE
 from evalpin.engine.pin.resolution import Resolution
@@ -54,38 +53,36 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
     branch = ProtectedBranch(
         settings.file.parent, settings.origin or trigger.origin, settings.branch or trigger.default_branch
     )
-    role = _role(store, settings, trigger, branch)
-    options = _with_lock(store, options, branch, trusted=role == "merged" or settings.approved)
-    options["isolation"] = options.get("isolation") or "required"
-    if role == "merged":
-        options["full"] = True  # It may become the baseline, so it must not stop early.
-
     with store.cas.lease():
         resolution = resolve(store, settings.file, secrets=options.get("secrets", ()))
+        role = _role(store, settings.role or trigger.role_for(branch.name), branch, resolution)
+        options = _with_lock(store, options, branch, trusted=role == "merged" or settings.approved)
+        options["isolation"] = options.get("isolation") or "required"
+        if role == "merged":
+            options["full"] = True  # It may become the baseline, so it must not stop early.
         check_pin(store, resolution, options)  # A suite that nobody approved must not measure a baseline.
+
         policy = resolution.cells[0][1].gate_policy
         name = _baseline_name(options, policy.baseline) if settings.keeps_baseline else None
         target = options.get("merges_into") or _target(store, resolution, branch, trigger, role, name)
         baselines = Baselines(store, resolution, branch, target, options)
         is_first = bool(name and not baselines.promoted(name))
-        compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
-        # On the protected branch the run goes on in any case, or there would never be a first baseline.
-        needed = compares and role != "merged"
-        of_rules = policy.baseline_names if settings.keeps_baseline else []
-        baselines.choose(name, of_rules, is_first=is_first, needed=needed)
         if name:
+            compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
+            # On the protected branch the run goes on in any case, or the baseline could never move again.
+            choose = baselines.measure_target if is_first else baselines.follow_suite
+            choose(name, needed=compares and role != "merged")
             options["baseline"] = name if not is_first or name in baselines.measured else None
+        for other in policy.baseline_names if settings.keeps_baseline else ():
+            if other != name:
+                baselines.follow_suite(other, needed=False)
+
         options["merges_into"] = target
         prepared_runs = [
             prepared._replace(notices=[*baselines.notices, *prepared.notices])
             for prepared in prepare(store, resolution, options, baselines.measured)
         ]
         runs = execute(store, prepared_runs, options)
-        if baselines.measured and _have_other_judges(runs):
-            # The suite's files were the same for both, so the runner's arguments choose the judge.
-            baselines.own_arguments = False
-            baselines.choose(name, of_rules, is_first=is_first, needed=False)
-            runs = decide_against(store, runs[0].log, baselines.measured.get(name or ""), baselines.measured)
     if role != "merged" and target and not all(run.allowed for run in runs) and target != branch.fork_point():
         store.notify(
             f"this commit lacks the newest of {branch.name}, whose gains count against it; merge them"
@@ -94,19 +91,25 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
     return GatedJob(role, resolution.project, runs, promote_as, is_first)
 
 
-def _role(store: Store, settings: JobSettings, trigger: Trigger, branch: ProtectedBranch) -> Role:
+def _role(store: Store, claimed: Role, branch: ProtectedBranch, resolution: Resolution) -> Role:
     """The role that the job has. Any event can claim `merged`, so git must bear it out."""
-    role = settings.role or trigger.role_for(branch.name)
-    if role != "merged":
-        return role
+    if claimed != "merged":
+        return claimed
+    assert resolution.file
+    project, folder = resolution.project.resolve(), resolution.file.parent.resolve()
+    pinned = [
+        folder / resolution.file.name,
+        folder / LOCK_FILE,
+        *(project / path for path in resolution.sources),
+    ]
     commit = f"commit {branch.checked_out[:12]}"
     if not branch.has_checkout():
         why = f"{commit} is not on {branch.name}"
-    elif branch.has_additions():
-        why = f"the checkout has staged changes, or another lock than {commit}"
+    elif changed := branch.changed_file(pinned):
+        why = f"{changed} is not as {commit} has it"
     else:
         return "merged"
-    store.notify(f"{why}, so it is gated as a proposal, and is not promoted")
+    store.notify(f"{why}, so this is gated as a proposal, and is not promoted")
     return "proposal"
 
 
@@ -146,12 +149,7 @@ def _target(
     own = promoted_for(store, name, resolution.project, branch.checked_out) if name else None
     if own and own.commit == branch.checked_out:
         return branch.checked_out
-    parent = next(iter(branch.parents()), None)
+    parent = next(iter(branch.parents), None)
     if parent:
         branch.require(parent)
     return parent
-
-
-def _have_other_judges(runs: list[Run]) -> bool:
-    """Whether a comparison stayed undecided because another judge graded the baseline."""
-    return any("judges_differ" in rule.reasons for run in runs if run.gate for rule in run.gate.rules)

@@ -14,12 +14,6 @@ Role = Literal["merged", "proposal", "guest"]
 """A job is for a commit of the protected branch, for any other commit, or for one that gets no secrets."""
 
 
-class PullRequest(NamedTuple):
-    number: int
-    head: str | None
-    """The pull request's newest commit when the job was started, if the event names it."""
-
-
 class Trigger(NamedTuple):
     """The facts of a known CI system. Elsewhere all of them are unknown."""
 
@@ -32,7 +26,8 @@ class Trigger(NamedTuple):
     """The role, where the event settles it."""
     trial_merge: str | None = None
     """The commit in which the forge has merged the change on trial, as a merge queue does."""
-    pull_request: PullRequest | None = None
+    pull_request: int | None = None
+    """The number of the pull request that the event is about."""
 
     def role_for(self, branch: str) -> Role:
         """The role to try. Where nothing is known, that is `merged`, and git then decides."""
@@ -55,9 +50,9 @@ def _github() -> Trigger:
     if proposed := event.get("pull_request"):
         source = (proposed["head"].get("repo") or {}).get("full_name")  # A deleted fork has no name.
         role = "proposal" if source == os.environ.get("GITHUB_REPOSITORY") else "guest"
-        pull_request = PullRequest(proposed["number"], proposed["head"]["sha"])
+        pull_request = proposed["number"]
     elif "pull_request" in event.get("issue", {}):  # A comment on a pull request started the job.
-        pull_request = PullRequest(event["issue"]["number"], None)
+        pull_request = event["issue"]["number"]
     if os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
         role = "guest"
     return Trigger(

@@ -1,6 +1,6 @@
 """The gate: what the checks of all of a policy's rules come to together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from evalpin.policies.measurements import Evidence, Measurements
@@ -29,6 +29,8 @@ def decide(
 
     It never raises for evidence that does not fit the policy: such a rule blocks, and says why.
     """
+    baseline = baseline and _without(baseline, facts.unpaired.get(""))
+    baselines = {name: _without(rows, facts.unpaired.get(name)) for name, rows in baselines.items()}
     evidence = Evidence(candidate, baseline, approved, baselines)
     if policy.has_looks or (candidate and candidate.header.sampling):
         from evalpin.policies.sequential.looking import take_looks
@@ -38,6 +40,13 @@ def decide(
         return decision.replace(looks=taken.looks, not_run=taken.not_run, goes_on=taken.goes_on)
     measured = Measurements.of(policy, facts, evidence)
     return _decision(policy, facts, measured, check_rules(measured, facts))
+
+
+def _without(gate_input: GateInput, case_ids: Sequence[str] | None) -> GateInput:
+    if not case_ids:
+        return gate_input
+    left_out = set(case_ids)
+    return gate_input._replace(rows=[row for row in gate_input.rows if row.case_id not in left_out])
 
 
 def _decision(

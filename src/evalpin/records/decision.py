@@ -198,6 +198,8 @@ class GateFacts(Model):
     """The revision of the gate that decided. `verify` decides again under the same one."""
     baselines: dict[str, Digest] = Field(default={})
     """The gate input of each baseline that a rule names for itself."""
+    unpaired: dict[str, tuple[str, ...]] = Field(default={})
+    """The cases of a baseline that no comparison uses, by its name. The run's own baseline has the empty name."""
 
 
 class GateDecision(Record):

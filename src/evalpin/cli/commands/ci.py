@@ -8,6 +8,7 @@ from typing import Any, cast
 import click
 
 import evalpin
+from evalpin.ci.branch import commit_and_parents
 from evalpin.ci.comment import keep_comment
 from evalpin.ci.job import DEFAULT_BASELINE, GatedJob, JobSettings, run_job
 from evalpin.ci.publish import publish, write_reports
@@ -20,7 +21,7 @@ from evalpin.engine.execute.run import RunOptions
 from evalpin.engine.git import repository_of
 from evalpin.engine.pin.resolve import find_file
 from evalpin.engine.store import Store
-from evalpin.errors import DriftError, EvalpinError, RemoteError, UsageError
+from evalpin.errors import ConfigError, DriftError, EvalpinError, RemoteError, UsageError
 from evalpin.report.render import render_cells
 from evalpin.sync.remote.on_demand import NO_REMOTE, VARIABLE, configured_url
 
@@ -63,7 +64,7 @@ def ci(
 ) -> Reply:
     """Do a whole CI job: gate this commit, report, promote it if it is merged, and push.
 
-    It takes the options of `run` too, and exits as the gate does, unless the push fails.
+    It takes the options of `run` too, but for --no-gate, and exits as the gate does, unless the push fails.
     """
     if not (file := find_file(target)):
         raise UsageError(f"{target} is no workflow file")
@@ -72,7 +73,7 @@ def ci(
     trigger = read_trigger()
     # Several jobs may comment on one pull request. These facts tell them apart, and stay from commit to commit.
     key = f"{os.environ.get('GITHUB_JOB')} {options['baseline']} {os.path.relpath(file, repository_of(file.resolve()))}"
-    commenter = _Commenter(common, trigger, key, wanted=comment)
+    commenter = _Commenter(common, trigger, file.parent, key, wanted=comment)
     try:
         store = _open_store(common, settings, trigger, remote)
         with executing(common, store, **options) as ready:
@@ -97,8 +98,8 @@ def _open_store(common: CommonOptions, settings: JobSettings, trigger: Trigger, 
     if (settings.role or trigger.role) == "guest":
         try:
             store.remote.fetch_promotions(DEFAULT_BASELINE)
-        except RemoteError:
-            common.notify("this job cannot read the remote, and goes on without it")
+        except (RemoteError, ConfigError) as error:  # Its variables are empty too, such as the region.
+            common.notify(f"this job cannot read the remote, and goes on without it ({error})")
             store = evalpin.open_store(path, remote=NO_REMOTE)
     store.notify = common.notify
     return store
@@ -146,13 +147,18 @@ def _not_run(error: EvalpinError) -> str:
 class _Commenter:
     """Writes the job's comment, if one is wanted. The decision stands whether or not that works."""
 
-    def __init__(self, common: CommonOptions, trigger: Trigger, key: str, *, wanted: bool) -> None:
+    def __init__(
+        self, common: CommonOptions, trigger: Trigger, folder: Path, key: str, *, wanted: bool
+    ) -> None:
         self._notify, self._pull_request, self._key = common.notify, trigger.pull_request, key
+        self._folder = folder
         self.wanted = wanted and trigger.pull_request is not None
 
     def write(self, text: str) -> None:
         if self.wanted and self._pull_request:
+            # A trial merge has the proposed commit as its second parent.
+            commit, *parents = commit_and_parents(self._folder)
             try:
-                keep_comment(self._pull_request, self._key, text)
+                keep_comment(self._pull_request, [commit, *parents[1:]], self._key, text)
             except RemoteError as error:
                 self._notify(f"the comment was not written: {error}")

@@ -31,7 +31,7 @@ def measure_commit(
 
     With `reuse`, a fitting run of the store or the remote is returned instead, unless it is in `exclude`. Of a
     matrix it returns one cell, which is a broken one if there is any, and through which the others are found.
-    With `own_arguments`, the commit keeps its runner's `command` and `args`.
+    With `own_arguments`, the commit keeps its runner's `command` and `args`, unless only their judge differs.
     A run that breaks is a result. A commit that cannot be restored raises `UnrestorableError`.
     """
     with store.cas.lease():

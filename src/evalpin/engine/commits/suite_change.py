@@ -5,20 +5,22 @@ from typing import Any
 
 from evalpin.engine.commits import shared_files
 from evalpin.engine.commits.declarations import apart_from_dependencies, kind_of
+from evalpin.engine.commits.judge_settings import judge_variables
 from evalpin.engine.pin import snapshot
 from evalpin.engine.pin.resolve import Target, resolve
 from evalpin.engine.read.related import counterparts
 from evalpin.engine.read.view import Run
+from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store, StoreReader
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import ConfigError, MissingObjectError
-from evalpin.records.workflow import Tree
+from evalpin.records.workflow import EnvironmentVersion, Tree
 
 
 def suite_differs(store: Store, target: Target, run: Run, *, secrets: Sequence[str] = ()) -> bool:
-    """Whether `run` had another definition or runner than the workflow `target`, or lacks a cell of its matrix.
+    """Whether `run` had another definition, runner or judge than the workflow `target`, or lacks a cell of its matrix.
 
-    The subject, its dependencies, the environment and the policy do not count, not even where they share a
+    The subject, its dependencies, the other variables and the policy do not count, not even where they share a
     file with the definition, as a suite's `system` does.
     """
     with store.cas.lease():
@@ -28,6 +30,10 @@ def suite_differs(store: Store, target: Target, run: Run, *, secrets: Sequence[s
             if not log:
                 return True
             parts = log.run.parts
+            if parts.environment != now.parts.environment:
+                then = store.fetch_record(EnvironmentVersion, parts.environment)
+                if judge_variables(then.env) != judge_variables(now.environment.env):
+                    return True
             if (parts.runner, parts.framework_definition) == (
                 now.parts.runner,
                 now.parts.framework_definition,
@@ -66,3 +72,22 @@ def _differs(
             return content
 
     return any(suite_in(trees[0], path) != suite_in(trees[1], path) for path in paths)
+
+
+def suite_only_grew(store: StoreReader, then: RunLog, now: Workflow) -> bool:
+    """Whether the definition has only gained files and lines since a run, as it does when cases are added."""
+    old = Workflow.load(store, then.run.workflow)
+    if (old.runner.command, old.runner.args) != (now.runner.command, now.runner.args):
+        return False
+    if judge_variables(old.environment.env) != judge_variables(now.environment.env):
+        return False
+    before, after = (store.load(Tree, each.framework_definition.tree).files for each in (old, now))
+    for path, digest in before.items():
+        if path not in after:
+            return False
+        if digest != after[path] and not kind_of(path):
+            remaining = iter(store.read(after[path]).splitlines())
+            # Each search goes on where the last one ended, so the lines must keep their order.
+            if not all(line in remaining for line in store.read(digest).splitlines()):
+                return False
+    return True

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from evalpin.engine.commits.judge_settings import apart_from_judges, judge_variables
 from evalpin.engine.pin.files import Selection, SelectionError
 from evalpin.engine.pin.workflow_file import as_typed, root_of
 from evalpin.errors import UnrestorableError
@@ -48,11 +49,16 @@ def combined_keys(present: Keys, project: Path, old_file: Path, old_project: Pat
 
 
 def with_own_arguments(present: Keys, old: Keys) -> Keys:
-    """The present keys, with the commit's own `command` and `args` if it has the same runner."""
+    """The present keys, with the commit's own `command` and `args` unless only their judge differs."""
     if not old or _runner_name(old) != _runner_name(present):
         return present
     kept = {key: value for key, value in _mapping(present["runner"]).items() if key not in _ARGUMENTS}
     own = {key: value for key, value in _mapping(old["runner"]).items() if key in _ARGUMENTS}
+    now = _mapping(present["runner"])
+    if all(
+        apart_from_judges(own.get(key) or ()) == apart_from_judges(now.get(key) or ()) for key in _ARGUMENTS
+    ):
+        return present
     return present | {"runner": {"name": _runner_name(present), **kept, **own}}
 
 
@@ -105,10 +111,14 @@ def names_one_image(container: Any) -> bool:
 
 
 def _environment(present: Keys, old: Keys, project: Path) -> Keys:
-    """The present environment with the commit's variables and services, which often are the subject."""
+    """The present environment with the commit's variables and services, which often are the subject.
+
+    A variable that names a judge is the suite's.
+    """
     environment, earlier = dict(_mapping(present.get("environment"))), _mapping(old.get("environment"))
     secrets = [_mapping(each).get("name", each) for each in environment.get("secrets", ())]
     taken = {*secrets, *_mapping(_mapping(present.get("matrix")).get("env"))}
+    taken |= judge_variables(_mapping(earlier.get("env"))).keys()
     if variables := {name: it for name, it in _mapping(earlier.get("env")).items() if name not in taken}:
         environment["env"] = environment.get("env", {}) | variables
     if services := environment.get("services", {}) | _mapping(earlier.get("services")):

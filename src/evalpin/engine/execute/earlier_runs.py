@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from evalpin.engine.execute.run_records import RunResult
 from evalpin.engine.execute.timings import latency_metrics
@@ -21,6 +22,14 @@ from evalpin.records.run import BaselineDistance, MergeTarget, RunId
 
 _JOURNALS = 4
 """How many earlier runs offer their cases. A run's journal holds what it reused too, so a few are enough."""
+
+
+class MeasuredBaseline(NamedTuple):
+    """A run of an old subject under the present suite, which stands for a baseline's name."""
+
+    run_id: RunId
+    new_cases: tuple[str, ...] = ()
+    """The cases that the old suite lacked. They stay unpaired, or a new feature's tests would offset losses."""
 
 
 def evidence_of(store: Store, log: RunLog, policy: GatePolicy) -> RunResult:
@@ -96,6 +105,15 @@ def for_merge_target(
     found = list(filter(None, (promoted_for(store, name, project, commit) for name in names)))
     distances = tuple(BaselineDistance(name=one.name, commit=one.commit, behind=one.behind) for one in found)
     return MergeTarget(commit=commit, baselines=distances), {one.name: one.run_id for one in found}
+
+
+def unpaired_cases(
+    measured: Mapping[str, MeasuredBaseline], own_name: str | None, policy: GatePolicy
+) -> dict[str, tuple[str, ...]]:
+    """The new cases of each measured baseline that the policy uses, under the name that a decision gives it."""
+    names = {"": own_name, **{name: name for name in policy.baseline_names}}
+    found = {key: measured[name].new_cases for key, name in names.items() if name and name in measured}
+    return {key: case_ids for key, case_ids in found.items() if case_ids}
 
 
 def baseline_name(reference: str | Run | None, policy: GatePolicy) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from evalpin.engine import git, plugins
 from evalpin.engine.execute import earlier_runs
 from evalpin.engine.execute.attempt import Isolation, Task, secrets_for, toolchain_for
+from evalpin.engine.execute.earlier_runs import MeasuredBaseline
 from evalpin.engine.execute.executor import Executor, LocalExecutor
 from evalpin.engine.execute.resume.tidying import tidy
 from evalpin.engine.execute.run_records import DecisionInputs, new_run_id, start_record
@@ -122,7 +123,7 @@ def _run(store: Store, resolution: Resolution, options: RunOptions) -> list[Run]
 
 
 def prepare(
-    store: Store, resolution: Resolution, options: RunOptions, measured: Mapping[str, RunId] = {}
+    store: Store, resolution: Resolution, options: RunOptions, measured: Mapping[str, MeasuredBaseline] = {}
 ) -> list[PreparedRun]:
     """Prepares one run for each cell. All that can be refused is refused here.
 
@@ -165,7 +166,7 @@ class _RunPreparer(NamedTuple):
     options: RunOptions
     lock: LockFile | None
 
-    def prepare_all(self, measured: Mapping[str, RunId]) -> list[PreparedRun]:
+    def prepare_all(self, measured: Mapping[str, MeasuredBaseline]) -> list[PreparedRun]:
         """Prepares one run for each cell. What the cells share is looked up once."""
         resolution, options, lock = self.resolution, self.options, self.lock
         cells, workflows = zip(*resolution.cells, strict=True)
@@ -187,7 +188,9 @@ class _RunPreparer(NamedTuple):
             self.store, resolution.project, options.get("merges_into"), options.get("baseline"), policy
         )
         if target and measured:
-            target, kept = target.with_measured(measured), {**kept, **measured}
+            target = target.with_measured(measured)
+            kept |= {name: each.run_id for name, each in measured.items()}
+        own_name = earlier_runs.baseline_name(options.get("baseline"), policy)
         baselines = earlier_runs.baselines_for(self.store, options.get("baseline"), policy, cells, kept)
         prepared_runs = []
         for run_id, values, workflow, (baseline, notices), taped, resumed in zip(
@@ -201,7 +204,8 @@ class _RunPreparer(NamedTuple):
                 gate=options.get("gate", True),
                 approved=approved,
                 baselines=named,
-                baseline_name=earlier_runs.baseline_name(options.get("baseline"), policy),
+                baseline_name=own_name,
+                unpaired=earlier_runs.unpaired_cases(measured, own_name, policy),
             )
             cell = Cell(values=dict(values), matrix=matrix, runs=run_ids) if matrix else None
             prepared_runs.append(

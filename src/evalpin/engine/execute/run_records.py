@@ -59,6 +59,8 @@ class DecisionInputs:
     """The baselines that rules name for themselves, as far as they exist."""
     baseline_name: str | None = None
     """What `baseline` was called. If that is a promoted name, its earlier runs can show a slow fall."""
+    unpaired: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """As in `GateFacts`. Those of `earlier` hold too, for each baseline that is still the same."""
 
 
 class RunResult(NamedTuple):
@@ -192,6 +194,8 @@ def decide_on(
         approved_cases=inputs.approved.digest() if inputs.approved else None,
         revision=GATE_REVISION,
         baselines=named_digests,
+        unpaired=_still_unpaired(inputs.earlier, {"": baseline_digest, **named_digests})
+        | dict(inputs.unpaired),
     )
     decision = decide(inputs.workflow.gate_policy, facts, candidate, baseline, inputs.approved, named)
     if earlier := inputs.earlier:
@@ -200,6 +204,15 @@ def decide_on(
         if same_decision(restated, decision):
             return earlier
     return decision
+
+
+def _still_unpaired(
+    earlier: GateDecision | None, baselines: Mapping[str, Digest | None]
+) -> dict[str, tuple[str, ...]]:
+    if not earlier:
+        return {}
+    had = {"": earlier.facts.baseline, **earlier.facts.baselines}
+    return {name: ids for name, ids in earlier.facts.unpaired.items() if had.get(name) == baselines.get(name)}
 
 
 def _validations(store: Store, *scores: GateInput | None) -> Sequence[JudgeValidation]:

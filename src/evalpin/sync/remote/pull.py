@@ -69,7 +69,7 @@ def pull(
     for folder, last in names.items():
         findings += attempt(lambda: fetcher.take_name(_owed(remote, folder, last, held[folder])))  # noqa: B023
     if keys is None:  # Deciding again may fetch sign-offs and validations, whoever signed them.
-        fetcher.transfer.notices += settle_all_races(store, remote.url)
+        findings += attempt(lambda: fetcher.transfer.notices.extend(settle_all_races(store, remote.url)))
     findings[:] = dict.fromkeys(findings)
     fetcher.transfer.forks = list(map(describe_fork, store.ledger.forks()))
     return fetcher.transfer
