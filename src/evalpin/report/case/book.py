@@ -97,8 +97,8 @@ class CaseBook:
         """One of `report.cases`."""
         replicate = listed.shown_side.replicate if replicate is None else replicate
         old_replicate = replicate if replicate in listed.before.replicates else listed.before.replicate
-        now, new_steps = self._in_run(listed.now, replicate, with_steps)
-        baseline, old_steps = self._in_run(listed.before, old_replicate, with_steps)
+        now, new_steps = self._in_run(listed, listed.now, replicate, with_steps)
+        baseline, old_steps = self._in_run(listed, listed.before, old_replicate, with_steps)
         is_comparable = bool(now and baseline and new_steps.is_known and old_steps.is_known)
         pairs = paired(old_steps.steps, new_steps.steps, mark=is_comparable)
         notes = [*self._content_notes(listed, now or baseline), *new_steps.notes]
@@ -141,7 +141,9 @@ class CaseBook:
             iter(self.report.candidate.gaps), f"run {run.run_id[:12]} is {run.status}, so it has no cases"
         )
 
-    def _in_run(self, side: Side, replicate: int, with_steps: bool) -> tuple[CaseInRun | None, FoundSteps]:
+    def _in_run(
+        self, listed: ReportCase, side: Side, replicate: int, with_steps: bool
+    ) -> tuple[CaseInRun | None, FoundSteps]:
         if not (evidence := side.evidence):
             return None, FoundSteps()
         rows = [row for rows in side.criteria.values() for row in rows if row.replicate == replicate]
@@ -176,17 +178,21 @@ class CaseBook:
             input=given,
             expected=found.expected if expected is None else expected,
             output=output,
-            has_output=output is not None or self._shows_null(evidence),
+            has_output=output is not None or self._shows_null(listed, evidence),
             message=messages.get(None),
             verdicts=verdicts,
             steps=tuple(found.steps),
             **amounts,
         ), found
 
-    def _shows_null(self, evidence: ReportEvidence) -> bool:
+    def _shows_null(self, listed: ReportCase, evidence: ReportEvidence) -> bool:
         """Whether an absent output is a fact about the case, and not about what was recorded or may be shown."""
         may_show = evidence.egress is None or "raw_outputs" in evidence.egress
-        return may_show and evidence.has_content and any(side.has_outputs for side in self._sides)
+        if not (may_show and evidence.has_content and any(side.has_outputs for side in self._sides)):
+            return False
+        # Of a case that records nothing in either run, the outputs of other cases say nothing.
+        details = (*listed.now.details, *listed.before.details)
+        return any(value is not None for one in details for value in (one.input, one.expected, one.output))
 
     def _content_notes(self, listed: ReportCase, shown: CaseInRun | None) -> list[str]:
         notes = [gap for evidence in self._sides for gap in evidence.gaps]

@@ -8,7 +8,7 @@ from click import style, unstyle
 from evalpin.phrases import counted
 from evalpin.records.scores import OVERALL
 from evalpin.report.case import texts
-from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, StepPair, WholeCase, same
+from evalpin.report.case.whole import CaseInRun, CaseStep, CaseVerdict, StepPair, WholeCase, comparable, same
 from evalpin.report.figures import number
 from evalpin.report.text import as_text, cell_name, line
 
@@ -104,7 +104,7 @@ def _step(
         style(f"  ◀ first difference: {words}", "yellow", bold=True) if is_first else words and f"  ({words})"
     )
     yield f"  {position}. {_heading(step)}{mark}"
-    other = before if now and pair.differences else None
+    other = comparable(before, now) if before and now and pair.differences else None
     if other:
         yield style(f"     baseline: {unstyle(_heading(other))}", dim=True)
     if repeated:

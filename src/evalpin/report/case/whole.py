@@ -1,7 +1,7 @@
 """What there is to tell of one case. The terminal, the pages and `--json` all show these values."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from evalpin.encoding import portable
@@ -44,6 +44,8 @@ class CaseStep:
     output_tokens: int | None = None
     cost_usd: float | None = None
     duration_ms: float | None = None
+    has_output: bool = True
+    """False if the step gave an output that nothing recorded. Such an output is not compared."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +128,11 @@ class WholeCase:
         document: dict[str, Any] = portable(asdict(self))
         document["replicates"] = [{"replicate": n, "outcome": found} for n, found in self.replicates.items()]
         return document
+
+
+def comparable(before: CaseStep, now: CaseStep) -> CaseStep:
+    """The baseline's step as it is set beside this run's. An output that either lacks makes no difference."""
+    return before if before.has_output and now.has_output else replace(before, output=now.output)
 
 
 def same(one: Any, other: Any) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from difflib import SequenceMatcher
 from itertools import chain, takewhile, zip_longest
 
-from evalpin.report.case.whole import CaseStep, StepPair, same
+from evalpin.report.case.whole import CaseStep, StepPair, comparable, same
 
 MAX_ALIGNED_STEPS = 500
 """Aligning takes quadratic time, so longer lists of steps are paired by position."""
@@ -49,6 +49,7 @@ def _is_one_call(one: CaseStep, other: CaseStep) -> bool:
 
 def _completed(step: CaseStep, other: CaseStep) -> CaseStep:
     absent = [field.name for field in fields(step) if getattr(step, field.name) in (None, ())]
+    step = replace(step, has_output=step.has_output or other.output is not None)
     return replace(step, **{name: getattr(other, name) for name in absent})
 
 
@@ -74,6 +75,7 @@ def _role(step: CaseStep) -> tuple[str, str]:
 
 
 def _differences(before: CaseStep, now: CaseStep) -> tuple[str, ...]:
+    before = comparable(before, now)
     found = [name for name in _COMPARED if not same(getattr(before, name), getattr(now, name))]
     # Scores of the same ranking vary in their last digits from run to run, and citing comes after retrieving.
     old, new = (

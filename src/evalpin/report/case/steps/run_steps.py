@@ -80,10 +80,14 @@ class RunSteps:
             taped = self._taped(calls, side, replicate, found)
             traced = list(span_steps(_of_replicate(spans, replicate, found), is_taped=bool(taped)))
             own = [] if traced and record.is_summary else record.steps
-            found.steps = list(map(calls.priced, joined(joined(taped, own), traced)))
+            found.steps = [calls.priced(calls.answered(step)) for step in joined(joined(taped, own), traced)]
         except _MISSHAPEN as error:
             found.lacks(f"The steps of this case cannot be read: {error}")
         found.expected, found.output = record.expected, record.output
+        if not all(step.has_output for step in found.steps):
+            found.notes.append(
+                "The model's own reply was not recorded. What a transform made of it may differ because of either."
+            )
         if record.was_reused and not any(
             step.source == "tape" and step.kind == "model" for step in found.steps
         ):

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from io import BytesIO
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -29,11 +30,11 @@ class TapedCalls:
         self, tapes: Iterable[tuple[int, bytes]], cases: Container[str], environment: EnvironmentVersion
     ) -> None:
         """`tapes` has the round and the bytes of each tape, and `cases` the ids of the run's cases."""
-        self.unnamed = 0
-        """How many model calls name no case."""
         self._environment = environment
         self._lines: dict[str, dict[CallName, list[bytes]]] = defaultdict(lambda: defaultdict(list))
         self._costs: dict[tuple[int | None, int | None, str], set[float]] = defaultdict(set)
+        self._unnamed: list[tuple[int | None, int | None, bytes, str]] = []
+        """The tokens, the request and the reply of each model call that names no case."""
         usage = UsageCounter(environment)
         for round_, tape in tapes:
             lines = BytesIO(tape)
@@ -46,13 +47,35 @@ class TapedCalls:
                 else:
                     self._add_unnamed(Exchange.from_json(data), usage)
 
+    @property
+    def unnamed(self) -> int:
+        """How many model calls name no case."""
+        return len(self._unnamed)
+
     def _add_unnamed(self, exchange: Exchange, usage: UsageCounter) -> None:
         if usage.add(exchange, tally := Tally()):
-            self.unnamed += 1
             amounts = tally.amounts(usage.prices)
+            tokens = amounts["input_tokens"], amounts["output_tokens"]
+            words = chat.reply_in(documents_of(exchange.response)).words
+            self._unnamed.append((*tokens, exchange.request.body, words))
             if amounts["cost_usd"] is not None:
-                words = chat.reply_in(documents_of(exchange.response)).words
-                self._costs[amounts["input_tokens"], amounts["output_tokens"], words].add(amounts["cost_usd"])
+                self._costs[*tokens, words].add(amounts["cost_usd"])
+
+    @cached_property
+    def _replies(self) -> dict[tuple[int | None, int | None, str], set[str]]:
+        """The replies to calls that name no case, by their tokens and their messages."""
+        replies = defaultdict(set)
+        for input_tokens, output_tokens, request, words in self._unnamed:
+            messages = json.dumps(chat.messages_in(json_or_none(request)))
+            replies[input_tokens, output_tokens, messages].add(words)
+        return replies
+
+    def answered(self, step: CaseStep) -> CaseStep:
+        """Gives a framework's call the reply that it lost, if the calls with its very messages and tokens agree."""
+        if step.has_output or step.output_tokens is None:
+            return step
+        replies = self._replies.get((step.input_tokens, step.output_tokens, json.dumps(step.input)), ())
+        return replace(step, output=min(replies) or None, has_output=True) if len(replies) == 1 else step
 
     def priced(self, step: CaseStep) -> CaseStep:
         """Gives a framework's call its cost, if the calls with its very tokens and reply all cost the same."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from evalpin.phrases import counted
 from evalpin.report.case import texts
-from evalpin.report.case.whole import CaseStep, RankedPassage, StepPair, WholeCase, same
+from evalpin.report.case.whole import CaseStep, RankedPassage, StepPair, WholeCase, comparable, same
 from evalpin.report.html.case.nodes import Node, node
 from evalpin.report.html.case.panes import Panes
 from evalpin.report.text import as_text, visible
@@ -100,7 +100,7 @@ def _inside(
     """What a step was given and gave. Where it differs from `compared`, both are shown."""
     step = now or before
     assert step
-    other = compared if now and compared else step
+    other = comparable(compared, now) if now and compared else step
 
     def field(title: str, old: Any, new: Any) -> Iterator[Node]:
         if not same(old, new):

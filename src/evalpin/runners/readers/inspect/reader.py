@@ -189,9 +189,7 @@ class _Task:
     def _spent(self, sample: dict[str, Any]) -> Spent:
         by_model = []
         for model, used in (sample.get("model_usage") or {}).items():
-            tokens = count(used["input_tokens"]), count(used["output_tokens"])
-            # A provider that counts nothing leaves zeros, and those would be priced at zero.
-            spent = Spent(None, *tokens, amount(used.get("total_cost"))) if any(tokens) else Spent()
+            spent = spent_in(used)
             self.usage.add(model, None, spent)
             by_model.append(spent)
         # A sample whose transcript was not read may have used the cache if any other did.
@@ -199,6 +197,20 @@ class _Task:
             return Spent()  # Inspect records no usage for a cached call either
         totals = Spent(*map(total, zip(*by_model, strict=True)))
         return totals._replace(latency_ms=milliseconds(sample.get("working_time")))
+
+
+def spent_in(usage: dict[str, Any]) -> Spent:
+    """The tokens and the cost in one of Inspect's `ModelUsage` records. A provider's cache counts as input."""
+    given, gave = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
+    cached = sum(count(usage.get(f"input_tokens_cache_{use}")) or 0 for use in ("read", "write"))
+    if given is not None:
+        # Older versions of Inspect left cached tokens in some providers' input. The total gives that away.
+        is_counted = cached <= given and 0 < (count(usage.get("total_tokens")) or 0) < given + cached + (
+            gave or 0
+        )
+        given = given if is_counted else count(given + cached)
+    # A provider that counts nothing leaves zeros, and those would be priced at zero.
+    return Spent(None, given, gave, amount(usage.get("total_cost"))) if given or gave else Spent()
 
 
 def _is_cached(sample: dict[str, Any]) -> bool:

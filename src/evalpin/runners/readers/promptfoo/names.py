@@ -91,6 +91,15 @@ def settings(document: dict[str, Any]) -> list[dict[str, Any]]:
 
 def declared_providers(name: str, config: dict[str, Any]) -> list[dict[str, Any]]:
     """The settings of the suite's providers that have this label or id."""
+    return [
+        {key: entry[key] for key in ("id", "config", "transform", "env") if entry.get(key)}
+        for entry in providers(config)
+        if name in (entry.get("label"), entry.get("id"))
+    ]
+
+
+def providers(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The suite's providers, each in its longest form."""
     declared = config.get("providers") or []
     found = []
     for entry in declared if isinstance(declared, list) else [declared]:
@@ -99,8 +108,7 @@ def declared_providers(name: str, config: dict[str, Any]) -> list[dict[str, Any]
         elif "id" not in entry and len(entry) == 1:  # written as {ID: {config: ...}}
             [(identifier, rest)] = entry.items()
             entry = {"id": identifier, **(rest if isinstance(rest, dict) else {})}
-        if name in (entry.get("label"), entry.get("id")):
-            found.append({key: entry[key] for key in ("id", "config", "transform", "env") if entry.get(key)})
+        found.append(entry)
     return found
 
 

@@ -74,10 +74,23 @@ def read(files: Sequence[Path]) -> Results:
         )
 
 
-def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[tuple[Callable[[], Any], Spent]]]:
-    """By case and variant, for each replicate: a function that gives promptfoo's whole row, and what it took."""
+class Original(NamedTuple):
+    load: Callable[[], dict[str, Any]]
+    """Gives promptfoo's whole row."""
+    spent: Spent
+    config: dict[str, Any]
+    """The configuration of the row's suite."""
+
+
+def originals(files: Sequence[Path]) -> dict[tuple[str, str], list[Original]]:
+    """By case and variant, the row of each replicate."""
+
+    def original(document: dict[str, Any], row: _Row) -> Original:
+        load: Callable[[], Any] = partial(getitem, document["results"]["results"], row.position)
+        return Original(load, row.spent, document["config"])
+
     return by_replicate(
-        (trial, (partial(getitem, result.document["results"]["results"], row.position), row.spent))
+        (trial, original(result.document, row))
         for trial, result, row in _trials([_load(file, UsageTotals()) for file in files])
     )
 

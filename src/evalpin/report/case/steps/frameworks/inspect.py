@@ -9,7 +9,7 @@ from typing import Any
 from evalpin.report.case.steps import chat
 from evalpin.report.case.steps.record import NativeRecord, NativeRecords
 from evalpin.report.case.whole import CaseStep
-from evalpin.runners.readers.evaluations import amount, count, milliseconds, text
+from evalpin.runners.readers.evaluations import milliseconds, text
 from evalpin.runners.readers.inspect import reader
 
 _SOURCE = "inspect"
@@ -49,8 +49,7 @@ def _steps(sample: dict[str, Any]) -> Iterator[CaseStep]:
 
 def _model(event: dict[str, Any], scorer: str | None, agent: str | None) -> CaseStep:
     output = event.get("output") or {}
-    usage = output.get("usage") or {}
-    is_counted = bool(usage.get("input_tokens") or usage.get("output_tokens"))
+    spent = reader.spent_in(output.get("usage") or {})
     tools = [tool.get("name") for tool in event.get("tools") or ()]
     settings = {**(event.get("config") or {}), "tools": tools or None, "model": scorer and event["model"]}
     return CaseStep(
@@ -62,9 +61,9 @@ def _model(event: dict[str, Any], scorer: str | None, agent: str | None) -> Case
         error=text(event.get("error") or output.get("error")),
         settings={name: value for name, value in settings.items() if value is not None} or None,
         agent=agent,
-        input_tokens=count(usage.get("input_tokens")) if is_counted else None,
-        output_tokens=count(usage.get("output_tokens")) if is_counted else None,
-        cost_usd=amount(usage.get("total_cost")) if is_counted else None,
+        input_tokens=spent.input_tokens,
+        output_tokens=spent.output_tokens,
+        cost_usd=spent.cost_usd,
         duration_ms=milliseconds(event.get("working_time")),
     )
 
@@ -76,14 +75,21 @@ def _without_code(turn: dict[str, str]) -> dict[str, str]:
 
 
 def _tool(event: dict[str, Any], agent: str | None) -> CaseStep:
-    result = event.get("result")
+    result, error = event.get("result"), text((event.get("error") or {}).get("message"))
+    # `error` holds only what Inspect tells the model. Any other exception ends the sample, and is kept there.
+    if not error and event.get("failed"):
+        error = "the tool raised an exception"
+    if not error and event.get("pending"):
+        error = "the tool did not finish"
+    if error and result == "":  # Inspect's default, and not something that the tool returned
+        result = None
     return CaseStep(
         "tool",
         str(event["function"]),
         _SOURCE,
         input=event.get("arguments"),
         output=chat.text_of(result) if isinstance(result, list | dict) else result,
-        error=text((event.get("error") or {}).get("message")),
+        error=error,
         agent=agent,
         duration_ms=milliseconds(event.get("working_time")),
     )
