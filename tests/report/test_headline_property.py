@@ -195,7 +195,7 @@ def check_claims(drawn, ran, answers):
         change = paired_change(ran, drawn.baselines["main"], metric, variant) or 0
         name = f"{metric} [{variant}]" if variant else metric
         if change < 0:
-            assert f"{name} fell" in finding or finding.endswith(" more.")
+            assert f"{name} fell" in finding or re.search(r"Also, [^;]* more[.;]", finding)
         if change <= -0.1 and drawn.rules and all(rule["metric"] != metric for rule in drawn.rules):
             assert answers[-1][1] != "Nothing"
 

@@ -96,7 +96,9 @@ def base(browser_name, team):
     return team[1]["served" if browser_name == "chromium" else "files"]
 
 
-def test_a_red_gate_leads_to_its_cause_within_three_clicks_for_each_framework(team, visit, base):
+@pytest.mark.parametrize("sort", ["served", "files"])
+def test_a_red_gate_leads_to_its_cause_within_three_clicks_for_each_framework(team, visit, sort):
+    base = team[1][sort]
     tab = visit(base)
     for name in FRAMEWORKS:
         red = team[0][name]

@@ -1,5 +1,6 @@
 """What to do about a run. It never asks for what a rule's own sentence says would not help."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalpin.phrases import counted, some
@@ -9,8 +10,9 @@ from evalpin.policies.rules import interval_tests
 from evalpin.records.decision import Estimate, GateDecision, RuleResult
 from evalpin.records.policy import MetricRule
 from evalpin.report.figures import metric_name, value
-from evalpin.report.lead import unwatched
+from evalpin.report.lead import overlooked, unwatched
 from evalpin.report.run_report import RunReport
+from evalpin.report.unscored import unscored
 
 _NAMED = 2
 
@@ -25,7 +27,8 @@ _MORE_EVIDENCE = Advice(
 )
 
 
-def advice(report: RunReport) -> Advice:
+def advice(report: RunReport, cells: Sequence[str]) -> Advice:
+    """`cells` names the other cells of the run's matrix that deserve a look."""
     run, gate = report.run, report.run.gate
     if run.status == "unsupported":
         return Advice("Prepare this host", "`evalpin doctor` says what it lacks.")
@@ -36,7 +39,7 @@ def advice(report: RunReport) -> Advice:
     if not gate:
         return Advice("Decide it", f"No policy was applied. `evalpin gate {run.run_id[:12]}` does that.")
     if run.allowed:
-        return _when_allowed(report)
+        return _when_allowed(report, cells)
     if gate.cause == "failed":
         failed = report.rules[0]
         sign_off = "A rule that failed cannot be signed off."
@@ -44,17 +47,22 @@ def advice(report: RunReport) -> Advice:
     return _when_unsettled(report, gate)
 
 
-def _when_allowed(report: RunReport) -> Advice:
+def _when_allowed(report: RunReport, cells: Sequence[str]) -> Advice:
     allowed = "The gate allows this run"
     if signed := report.run.signed_off:
         allowed = f"The gate blocked this run, and `{signed.actor}` signed it off"
     elif unmet := [f"`{rule.id}`" for rule in report.rules if rule.state != "PASS"]:
         allowed += f", although it does not pass {some(unmet, _NAMED)}"
-    if moves := unwatched(report):
-        names = [metric_name(move.change) for move in moves]
-        quoted = some([f"`{name}`" for name in names], _NAMED)
-        return Advice(f"Look at {some(names, 1)}", f"{allowed}. No rule reads {quoted}.")
-    return Advice("Nothing", f"{allowed}.")
+    if not (names := [*overlooked(report), *cells]):
+        return Advice("Nothing", f"{allowed}.")
+    unread = [f"`{metric_name(move.change)}`" for move in unwatched(report)]
+    subjects = {
+        "No rule reads": [*unread, *(f"the {rise.name}" for rise in report.rises)],
+        "Find out why scores are missing for": [f"`{metric_name(one.metric)}`" for one in unscored(report)],
+        "Open the report of": [f"`{name}`" for name in cells],
+    }
+    reasons = [f"{start} {some(found, _NAMED)}." for start, found in subjects.items() if found]
+    return Advice(f"Look at {some(names, 1)}", " ".join([f"{allowed}.", *reasons]))
 
 
 def _when_unsettled(report: RunReport, gate: GateDecision) -> Advice:

@@ -1,6 +1,7 @@
 """The three things that a reviewer asks of a check: what got worse, whether it is noise, and what to do."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalpin.phrases import counted, some
@@ -9,10 +10,14 @@ from evalpin.records.decision import Estimate, RuleResult
 from evalpin.report import wording
 from evalpin.report.advice import advice
 from evalpin.report.figures import counts, interval, limits_on, metric_name, number, value
-from evalpin.report.lead import Lead, Move, lead_of, level_of
+from evalpin.report.lead import Lead, Move, lead_of, level_of, moved, setbacks
+from evalpin.report.other_cells import CellSetbacks, in_other_cells
 from evalpin.report.run_report import RunReport
+from evalpin.report.spending import Rise
+from evalpin.report.unscored import Unscored, unscored
 
-_NAMED_MOVES = 3
+_NAMED_MOVES, _NAMED_LOSSES = 3, 2
+_TOLD_CELLS, _NAMED_CELLS = 2, 8
 _ENDINGS = {"FAIL": "fails", "INSUFFICIENT_EVIDENCE": "is undecided", "MANUAL_REVIEW": "needs a review"}
 
 
@@ -23,16 +28,64 @@ class Answer(NamedTuple):
 
 
 def answers(report: RunReport) -> list[Answer]:
-    run, lead = report.run, lead_of(report)
-    action = Answer("What to do", *advice(report))
-    if not run.log.succeeded:
+    run, cells = report.run, in_other_cells(report)
+    found: Sequence[Answer | None]
+    if run.log.succeeded:
+        found = _findings(report)
+    else:
         status = run.status.replace("_", " ").capitalize()
-        return [Answer("What happened", status, wording.gist(report.breakage)), action]
+        found = [Answer("What happened", status, wording.gist(report.breakage))]
+    action = Answer("What to do", *advice(report, [cell.name for cell in cells if cell.deserves_a_look]))
+    return [answer for answer in (*found, _other_cells(cells), action) if answer]
+
+
+def _findings(report: RunReport) -> tuple[Answer | None, Answer | None]:
+    """The first answer, and whether it is noise."""
+    lead, losses, rises = lead_of(report), unscored(report), report.rises
+    is_blocked = bool(report.run.gate and report.run.gate.decision == "block")
+    if (losses or rises) and not (lead.rule or is_blocked or setbacks(report)):
+        return _beside_steady_scores(lead, losses, rises)
     finding = _finding(report, lead)
-    if finding and lead.others:
-        also = some([_moved(move) for move in lead.others], _NAMED_MOVES)
-        finding = finding._replace(long=f"{finding.long} Also, {also}.")
-    return [answer for answer in (finding, _noise(report, lead), action) if answer]
+    if lead.evidence and _is_about_missing_cases(lead):
+        losses = [one for one in losses if metric_name(one.metric) != metric_name(lead.evidence)]
+    also = [some([moved(move) for move in lead.others], _NAMED_MOVES)] if lead.others else []
+    if finding and (also := [*also, *_phrases(losses, rises)]):
+        finding = finding._replace(long=f"{finding.long} Also, {'; '.join(also)}.")
+    return finding, _noise(report, lead)
+
+
+def _beside_steady_scores(
+    lead: Lead, losses: Sequence[Unscored], rises: Sequence[Rise]
+) -> tuple[Answer, Answer | None]:
+    """Leads with lost scores, or else with a cost or a latency, where no metric fell."""
+    sentence = "; ".join(_phrases(losses, rises))
+    long = f"{sentence[0].upper()}{sentence[1:]}."
+    if lead.move:
+        long += f" On the cases that both runs scored, {moved(lead.move)}."
+    if losses:
+        cases = f"{losses[0].cases:,} of {counted(losses[0].scored_before, 'case')}"
+        return Answer("What is missing", cases, long), None
+    rise = rises[0]
+    if rise.risen is None:
+        noise = Answer("Is it noise?", "Cannot tell", "Only the cost of each whole run is known.")
+    else:
+        cases = f"{rise.risen:,} of the {rise.cases:,} cases"
+        noise = Answer("Is it noise?", "No", f"The {rise.name} rose on {cases} that both runs measured.")
+    return Answer("What got worse", rise.values, long), noise
+
+
+def _phrases(losses: Sequence[Unscored], rises: Sequence[Rise]) -> list[str]:
+    lost = [some([one.phrase for one in losses], _NAMED_LOSSES)] if losses else []
+    return [*lost, *(rise.phrase for rise in rises)]
+
+
+def _other_cells(cells: Sequence[CellSetbacks]) -> Answer | None:
+    if not cells:
+        return None
+    told = [f"In `{cell.name}`, {some(cell.phrases, _NAMED_MOVES)}." for cell in cells[:_TOLD_CELLS]]
+    if rest := [f"`{cell.name}`" for cell in cells[_TOLD_CELLS:]]:
+        told.append(f"See also {some(rest, _NAMED_CELLS)}.")
+    return Answer("In other cells", f"{len(cells):,} to check", " ".join(told))
 
 
 def _finding(report: RunReport, lead: Lead) -> Answer | None:
@@ -61,12 +114,12 @@ def _under_a_rule(report: RunReport, lead: Lead, rule: RuleResult, evidence: Est
     if _is_about_missing_cases(lead):
         cases = f"{evidence.missing:,} of {counted(evidence.eligible, 'case')}"
         where = " in this run or in the baseline" if written and written.compares else ""
-        rest = f" Of the rest, {_moved(move)}." if move and move.is_worse else ""
+        rest = f" Of the rest, {moved(move)}." if move and move.is_worse else ""
         return Answer("What is missing", cases, f"{ending} {name} has no score for them{where}.{rest}")
     if move and (move.is_worse or (written and written.compares)):
         short, long = _movement(report, move)
         return Answer("What got worse" if move.is_worse else _shortfall(rule), short, f"{ending} {long}")
-    since = f" Since the baseline, {_moved(move)}." if move else ""
+    since = f" Since the baseline, {moved(move)}." if move else ""
     if not written or written.max_failures is not None:
         short = f"{evidence.failures or 0:,} of {evidence.eligible:,} failed"
     else:
@@ -92,7 +145,7 @@ def _movement(report: RunReport, move: Move) -> tuple[str, str]:
     """The short and the long account of a move. Two values stand for it only if they differ by just that."""
     change = move.change
     now, before = report.now(change), report.before(change)
-    long = _moved(move)
+    long = moved(move)
     if now and before and _tell_the_same(before, now, move):
         limits = limits_on(report.policy, now)
         beside = (1.0, before.estimate, now.estimate, *limits)
@@ -116,18 +169,6 @@ def _tell_the_same(before: Estimate, now: Estimate, move: Move) -> bool:
         return False
     same_cases = before.observed == now.observed == move.change.observed
     return same_cases and math.isclose(now.estimate - before.estimate, move.amount, abs_tol=1e-12)
-
-
-def _moved(move: Move) -> str:
-    name, amount = f"`{metric_name(move.change)}`", number(abs(move.amount))
-    against = f" against the baseline `{move.baseline}`" if move.baseline else ""
-    if move.replicates != "mean":
-        name += f" in {move.replicates} of a case's repeats"
-    if move.change.kind == "quantile":
-        return f"{name} of the paired changes is {number(move.amount, signed=True)}{against}"
-    if not move.amount:
-        return f"{name} held{against}"
-    return f"{name} {'rose' if move.amount > 0 else 'fell'} by {amount}{against}"
 
 
 def _unpaired(report: RunReport, move: Move) -> str:

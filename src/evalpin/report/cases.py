@@ -19,7 +19,8 @@ KINDS = {
     "gained": "passes more often than in the baseline",
     "failed": "failed a criterion",
     "missing": "has no score for a criterion",
-    "removed": "is only in the baseline, or ran only there",
+    "removed": "is only in the baseline",
+    "skipped": "ran in the baseline, and is skipped now",
     "flaky": "has mixed verdicts, or passed only on a retry",
     "moved": "has another score than in the baseline",
     "added": "is not in the baseline",
@@ -31,7 +32,7 @@ KINDS = {
 
 WRONG = ("lost", "failed", "missing")
 
-_BEARING = ("lost", "gained", "failed", "missing", "removed")
+_BEARING = ("lost", "gained", "failed", "missing", "removed", "skipped")
 """The kinds that move a pass/fail metric or its difference from the baseline."""
 _NOTABLE = (*_BEARING, "flaky", "moved")
 _RANK = {kind: rank for rank, kind in enumerate(KINDS)}
@@ -170,7 +171,8 @@ class ReportCase:
     @property
     def title(self) -> str:
         """Its name, with the criteria that its most pressing kind applies to."""
-        criteria = ", ".join(name for name in self.kinds[self.kind] if name != OVERALL)
+        named = () if self.kind == "removed" else self.kinds[self.kind]
+        criteria = ", ".join(name for name in named if name != OVERALL)
         return case_name(self._called, criteria, self.variant)
 
     @property
@@ -179,9 +181,11 @@ class ReportCase:
         if self.kind not in WRONG:
             return ""
         criteria = self.kinds[self.kind]
+        if criteria and self.now.criteria.keys().isdisjoint(criteria):
+            return "no longer reported"
         messages = self.now.messages()
         texts = [messages.get(name) for name in [*criteria, None]]
-        texts += [row.error for name in criteria for row in self.now.criteria[name]]
+        texts += [row.error for name in criteria for row in self.now.criteria.get(name, ())]
         return wording.gist(next(filter(None, texts), None))
 
     @property
@@ -216,8 +220,17 @@ def cases_of(
         for kind, refs in changes._asdict().items():
             for ref in refs:
                 if changed := cases.get((ref.case_id, ref.variant)):
-                    changed.kinds.setdefault(kind, []).append(ref.criterion)
+                    told = _kind_of_absence(changed.now, ref.criterion) if kind == "removed" else kind
+                    changed.kinds.setdefault(told, []).append(ref.criterion)
     return _classified(cases.values(), priorities)
+
+
+def _kind_of_absence(now: Side, criterion: str) -> str:
+    """Says why a run has no result that its baseline has: the case is gone, did not run, or ran without it."""
+    if not now.criteria:
+        return "removed"
+    criteria = [criterion] if criterion in now.criteria else now.criteria
+    return "skipped" if all(now.outcome(name) == "excluded" for name in criteria) else "missing"
 
 
 def without_plain_passes(candidate: ReportEvidence, priorities: Priorities) -> tuple[list[ReportCase], int]:
@@ -285,7 +298,8 @@ def _classify(case: ReportCase) -> None:
             kinds.setdefault("flaky", []).append(criterion)
         if outcome == "scored" and case.before.score(criterion) not in (None, now.score(criterion)):
             kinds.setdefault("moved", []).append(criterion)
-    if gravest := next((outcome for outcome in _GRAVEST_FIRST if outcome in outcomes.values()), None):
+    found = {*outcomes.values(), *kinds}
+    if gravest := next((outcome for outcome in _GRAVEST_FIRST if outcome in found), None):
         kinds.setdefault(gravest, [])
     if len(kinds) > 1:
         case.kinds = {kind: list(dict.fromkeys(kinds[kind])) for kind in sorted(kinds, key=_RANK.__getitem__)}

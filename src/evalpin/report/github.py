@@ -6,7 +6,7 @@ from itertools import islice
 from evalpin.report import wording
 from evalpin.report.answers import answers
 from evalpin.report.cases import WRONG
-from evalpin.report.lead import unwatched
+from evalpin.report.lead import overlooked
 from evalpin.report.run_report import RunReport
 from evalpin.report.text import line
 
@@ -44,7 +44,7 @@ def _gate_findings(report: RunReport, title: str) -> Iterator[str]:
             yield _command(
                 level, f"{title}: {rule.id} {wording.rule_state(rule).word}", report.sentence(rule)
             )
-    if run.allowed and unwatched(report):
+    if run.allowed and overlooked(report):
         finding, *_, action = answers(report)
         yield _command("warning", f"{title}: {action.short}", f"{finding.long} {action.long}")
     if not run.allowed:

@@ -11,7 +11,9 @@ from evalpin.policies.direction import Direction, is_measured
 from evalpin.policies.explain import deciding_evidence
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.policy import Replicates
+from evalpin.report.figures import metric_name, number
 from evalpin.report.run_report import RunReport
+from evalpin.report.unscored import unscored
 
 NOTABLE_SHARE = 0.1
 """A score that moves by this share of its range deserves a look, even if there are too few cases to be sure."""
@@ -60,18 +62,18 @@ class Lead(NamedTuple):
 
 
 def lead_of(report: RunReport) -> Lead:
-    setbacks = _setbacks(report)
+    worse = setbacks(report)
     rule = next((rule for rule in report.rules if rule.state != "PASS"), None)
     if rule:
         evidence = deciding_evidence(rule)[0] if rule.evidence else None
         metric, move = (
             (report.now(evidence), _move_under(report, rule, evidence)) if evidence else (None, None)
         )
-    elif setbacks:
-        evidence, metric, move = None, report.now(setbacks[0].change), setbacks[0]
+    elif worse:
+        evidence, metric, move = None, report.now(worse[0].change), worse[0]
     else:
         evidence, (metric, move) = None, _without_setbacks(report)
-    others = [other for other in setbacks if not move or _subject(other) != _subject(move)]
+    others = [other for other in worse if not move or _subject(other) != _subject(move)]
     return Lead(rule, evidence, metric, move, others)
 
 
@@ -83,8 +85,26 @@ def unwatched(report: RunReport) -> list[Move]:
         for found in rule.evidence
         if found.scope == "global"
     }
-    moves = [move for move in _setbacks(report) if not move.baseline and _is_notable(move)]
+    moves = [move for move in setbacks(report) if not move.baseline and _is_notable(move)]
     return [move for move in moves if (move.change.id, move.change.variant) not in read]
+
+
+def overlooked(report: RunReport) -> list[str]:
+    """The names of all that deserves a look although the gate may allow the run."""
+    metrics = [*(move.change for move in unwatched(report)), *(one.metric for one in unscored(report))]
+    return list(dict.fromkeys([*map(metric_name, metrics), *(rise.name for rise in report.rises)]))
+
+
+def moved(move: Move) -> str:
+    name, amount = f"`{metric_name(move.change)}`", number(abs(move.amount))
+    against = f" against the baseline `{move.baseline}`" if move.baseline else ""
+    if move.replicates != "mean":
+        name += f" in {move.replicates} of a case's repeats"
+    if move.change.kind == "quantile":
+        return f"{name} of the paired changes is {number(move.amount, signed=True)}{against}"
+    if not move.amount:
+        return f"{name} held{against}"
+    return f"{name} {'rose' if move.amount > 0 else 'fell'} by {amount}{against}"
 
 
 def level_of(report: RunReport, rule: RuleResult | None = None) -> float:
@@ -94,13 +114,14 @@ def level_of(report: RunReport, rule: RuleResult | None = None) -> float:
     return own or (looks[-1].level if looks else report.policy.confidence_level)
 
 
-def _setbacks(report: RunReport) -> list[Move]:
+def setbacks(report: RunReport) -> list[Move]:
+    """The moves that may be for the worse, the gravest first."""
     moves = [_move(report, change) for change in report.run.differences if change.scope == "global"]
     for rule in report.rules:
         if (written := report.written(rule)) and written.baseline:
             moves += [_move_under(report, rule, found) for found in rule.evidence]
-    setbacks = [move for move in moves if move and _is_setback(report, move)]
-    return sorted(setbacks, key=lambda move: (not move.is_real, not move.is_worse, -move.share))
+    worse = [move for move in moves if move and _is_setback(report, move)]
+    return sorted(worse, key=lambda move: (not move.is_real, not move.is_worse, -move.share))
 
 
 def _is_setback(report: RunReport, move: Move) -> bool:

@@ -29,7 +29,8 @@ _MAX_ROW_BYTES, _BYTES_OF_A_FIELD = 2000, 70
 """A matrix shows as many metrics as leave room for some of its cells."""
 _MAX_CLASSES, _MAX_CLASS_NAME = 12, 40
 _HISTORY_METRICS = 4
-_MAX_NAME, _MAX_SENTENCE = 160, 500
+_MAX_NOTE_LINES = 6
+_MAX_NAME, _MAX_SENTENCE, _MAX_ANSWER = 160, 500, 600
 _SIGNS = {"good": "✅", "bad": "❌", "unsure": "⚠️", "review": "👀"}
 _WORD = re.compile(r"`(?P<quoted>[^`]+)`(?=[.,;:]*(?:\s|$))|(?P<word>\S*[^\s.,;:])")
 """Matches a word or a quoted name. Matches never touch, or the backticks of code spans would run together."""
@@ -39,15 +40,15 @@ _PLAIN = re.compile(r"(?!\W*www\.|GH-)[(\[]?[-+±]?(?:[^\W_]+(?:(?:'|(?<=\d)[.,]
 def run(report: RunReport) -> str:
     found = report.run
     word, why, tone = wording.verdict(found)
-    cases = [case for case in report.cases if case.kind in (*WRONG, "gained", "removed")]
-    metrics = sorted(found.metrics, key=lambda metric: metric.scope != "global")
+    cases = [case for case in report.cases if case.kind in (*WRONG, "gained", "removed", "skipped")]
+    metrics = sorted(report.metrics, key=lambda metric: metric.scope != "global")
     columns = ["Metric", "This run", *(["Baseline", "Change"] if report.baseline else [])]
     differences = (_code(text, _MAX_SENTENCE) for text in report.differences)
     headline = f"{word}: {_prose(why)}" if why else word
     sections = [
         [f"### {_SIGNS[tone]} {headline} · {_code(wording.title(found))}"],
         [
-            f"- **{a.question.rstrip('?')}: {_prose(a.short, _MAX_NAME)}.** {_prose(a.long)}"
+            f"- **{a.question.rstrip('?')}: {_prose(a.short, _MAX_NAME)}.** {_prose(a.long, _MAX_ANSWER)}"
             for a in answers(report)
         ],
         [f"Cases: {ran}."] if (ran := extent(found)) else [],
@@ -61,7 +62,7 @@ def run(report: RunReport) -> str:
         _classifier(report),
     ]
     notices = list(report.notices())
-    return _joined([*sections, _list("Notes", map(_prose, notices), len(notices)), _footer(report)])
+    return _joined([*sections, _list("Notes", map(_note, notices), len(notices)), _footer(report)])
 
 
 def history(found: History) -> str:
@@ -144,6 +145,14 @@ def _rules(report: RunReport) -> Iterator[list[str]]:
         word, effect, tone = wording.rule_state(rule)
         state = f"{word} ({effect})" if effect else word
         yield [f"{_SIGNS[tone]} {state}", _code(rule.id), _prose(report.sentence(rule))]
+
+
+def _note(notice: str) -> str:
+    """A note's further lines quote what a runner said, so each is a code span in a list below the first."""
+    first, *rest = notice.strip().split("\n")
+    quoted = [_code(text) for text in rest if text.strip()]
+    more = [f"and {len(quoted) - _MAX_NOTE_LINES:,} more"] if len(quoted) > _MAX_NOTE_LINES else []
+    return "\n  - ".join([_prose(first), *quoted[:_MAX_NOTE_LINES], *more])
 
 
 def _case(case: ReportCase) -> str:

@@ -18,13 +18,14 @@ from evalpin.policies.gate import measure
 from evalpin.records.acts import Promotion
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.policy import GatePolicy, MetricRule
-from evalpin.records.scores import Outline
+from evalpin.records.scores import Outline, RankingMetric
 from evalpin.report import wording
 from evalpin.report.cases import KINDS, ReportCase, cases_of, without_plain_passes
 from evalpin.report.classifier import Classifier, classifier_of
 from evalpin.report.evidence import ReportEvidence
 from evalpin.report.matrix.table import Comparison, of_cells, of_variants
 from evalpin.report.priority import Priorities, priorities
+from evalpin.report.spending import Rise, rises
 
 _GRAVEST_FIRST = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE", "PASS")
 
@@ -129,6 +130,36 @@ class RunReport:
             before = measure(self.policy, scores) if (scores := self.baseline.gate_input) else ()
         found = {"now": self.run.metrics, "before": before, "difference": self.run.differences}
         return {side: {_key(metric): metric for metric in metrics} for side, metrics in found.items()}
+
+    @cached_property
+    def metrics(self) -> list[Estimate]:
+        """The run's metrics, and an empty one for each of the baseline's that the run no longer reports."""
+        if not self.run.log.succeeded:
+            return list(self.run.metrics)
+        names = {old: new for new, old in self.variants.items()}
+        vanished = [
+            Estimate(
+                id=old.id, variant=names.get(old.variant, old.variant), kind=old.kind, missing=old.observed
+            )
+            for old in self._estimates["before"].values()
+            if old.scope == "global" and old.observed
+        ]
+        vanished = [metric for metric in vanished if not self.now(metric) and self.before(metric)]
+        if vanished and self.run.gate and self.run.gate.not_run:  # Their cases' turn may not have come.
+            owed = {name for case in self.cases for name in case.kinds.get("missing", ())}
+            vanished = [metric for metric in vanished if metric.id in owed]
+        return [*self.run.metrics, *vanished]
+
+    @cached_property
+    def rises(self) -> list[Rise]:
+        """The clear rises in cost and latency that no rule weighs, and that no metric's mean shows."""
+        if not self.baseline or not self.outline:
+            return []
+        read = {rule.metric for rule in self.policy.metric_rules}
+        read |= {change.id for change in self.run.differences if change.kind == "mean"}
+        declared = (*self.outline.metrics, *self.policy.metrics)
+        watched = {one.source for one in declared if one.id in read and not isinstance(one, RankingMetric)}
+        return list(rises(self.candidate, self.baseline, self.variants, watched))
 
     @cached_property
     def edits(self) -> list[WorkflowChange]:

@@ -7,7 +7,7 @@ from click import style
 
 from evalpin.encoding import parse_stored
 from evalpin.engine.read.related import producer_of
-from evalpin.engine.read.view import Run
+from evalpin.engine.read.view import Run, gravity
 from evalpin.engine.store import StoreReader
 from evalpin.policies.explain import explain
 from evalpin.records.decision import Estimate
@@ -36,7 +36,7 @@ _NARROW = 72
 def run(store: StoreReader, run: Run) -> Iterator[str]:
     policy, report = store.load(GatePolicy, run.log.run.parts.gate_policy), _report(store, run)
     yield from _heading(store, run)
-    yield from _section("Metrics", _estimates(policy, run.metrics))
+    yield from _section("Metrics", _estimates(policy, report.metrics if report else run.metrics))
     yield from _section("Against the baseline", _estimates(policy, run.differences, signed=True))
     yield from _section("Variants", _variants(store, run))
     yield from _section("Classifier", _classifier(store, run))
@@ -54,7 +54,10 @@ def run(store: StoreReader, run: Run) -> Iterator[str]:
 
 
 def matrix(store: StoreReader, runs: Sequence[Run]) -> Iterator[str]:
-    """Yields the full report of each cell that was not allowed, and then how all the cells compare."""
+    """Yields the full report of each cell that was not allowed, and then how all the cells compare.
+
+    If no such report gave a headline, the gravest cell gives one, which also tells of the others.
+    """
     from evalpin.report.matrix import terminal as side_by_side
     from evalpin.report.matrix.table import of_cells
 
@@ -66,6 +69,11 @@ def matrix(store: StoreReader, runs: Sequence[Run]) -> Iterator[str]:
         if lines := list(side_by_side.against_the_best(found)):
             yield from (style("Against the best", bold=True), *lines, "")
         yield from side_by_side.overview(found)
+    has_headline = [cell for cell in runs if _is_compared(cell) and cell.gate and cell.log.succeeded]
+    if has_headline and all(cell.allowed for cell in has_headline):
+        first = min(has_headline, key=gravity)
+        if report := _report(store, first):
+            yield from _section(f"In short, for {cell_name(first.log.run.cell_values)}", _answers(report))
 
 
 def events(found: Sequence[Event]) -> Iterator[str]:
@@ -167,7 +175,7 @@ def _cases(report: "RunReport") -> Iterator[str]:
     run, lines = report.run, []
     # Failures that stop nothing get less room, unless they are new.
     tolerated = (run.allowed or not run.gate) and all(case.kind != "lost" for case in report.notable)
-    for kinds in (WRONG, ("gained",), ("removed",), ("flaky",), ("added",)):
+    for kinds in (WRONG, ("gained",), ("removed",), ("skipped",), ("flaky",), ("added",)):
         limit = _SHOWN if kinds == WRONG and not tolerated else _FEW
         cases = [case for case in report.notable if case.kind in kinds]
         for case in cases[:limit]:

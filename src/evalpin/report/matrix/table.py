@@ -1,5 +1,6 @@
 """A comparison in words, the same in the terminal and in every report. Users' text in it is not escaped yet."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ from evalpin.engine.read.view import Run
 from evalpin.engine.store import StoreReader
 from evalpin.phrases import counted, some
 from evalpin.policies.contenders import Obstacle, Place, Standing
+from evalpin.records.decision import Estimate
 from evalpin.records.policy import GatePolicy
-from evalpin.report.figures import amount, limits_on, value_and_interval
+from evalpin.report.figures import amount, limits_on, number, value_and_interval
 from evalpin.report.matrix.columns import (
     MAX_COMPARED_RESULTS,
     Column,
@@ -22,6 +24,7 @@ from evalpin.report.text import cell_name
 TOTAL_COST = "total cost (USD)"
 
 _NAMED = 3
+_BY_CASE = "by case"
 _PLACES: dict[Place, tuple[str, str]] = {
     "best": ("best", "good"),
     "reference": ("reference", ""),
@@ -86,6 +89,10 @@ def _comparison(store: StoreReader, noun: str, entries: Sequence[Entry]) -> Comp
     ]
     findings = [(column.name, found) for column in columns if (found := _finding(column, entries))]
     notes = list(_notes(policy, noun, entries, columns))
+    if any(_BY_CASE in field.difference for column in fields for field in column):
+        notes.append(
+            f"After a difference of medians, `{_BY_CASE}` is the median of the cases' own differences."
+        )
     return Comparison(noun, columns, rows, bool(costs), findings, notes)
 
 
@@ -94,15 +101,29 @@ def _fields(policy: GatePolicy, column: Column) -> Iterator[Field]:
     ordered = sorted({found.estimate for found in column.values if found and found.estimate is not None})
     # A value that is told from its two neighbours is told from all.
     neighbours = {value: ordered[max(n - 1, 0) : n + 2] for n, value in enumerate(ordered)}
+    leaders = (
+        found
+        for found, standing in zip(column.values, standings, strict=True)
+        if standing.place in ("best", "reference") and not standing.difference
+    )
+    leader = next(leaders, None)
     for found, (place, difference) in zip(column.values, standings, strict=True):
         if not found or found.estimate is None:
             yield Field("unknown")
             continue
         text = value_and_interval(found, limits=limits_on(policy, found), beside=neighbours[found.estimate])
-        has_difference = difference and difference.estimate is not None
-        yield Field(
-            text, *_PLACES[place], value_and_interval(difference, signed=True) if has_difference else ""
-        )
+        yield Field(text, *_PLACES[place], _difference(found, leader, difference))
+
+
+def _difference(own: Estimate, leader: Estimate | None, paired: Estimate | None) -> str:
+    if not paired or paired.estimate is None:
+        return ""
+    text = value_and_interval(paired, signed=True)
+    if paired.kind != "quantile" or not leader or leader.estimate is None or own.estimate is None:
+        return text
+    # The median of the differences is not the difference of the medians, and may even have the other sign.
+    gap = own.estimate - leader.estimate
+    return text if math.isclose(gap, paired.estimate) else f"{number(gap, signed=True)}, {_BY_CASE} {text}"
 
 
 def _cost(costs: Sequence[float | None], index: int) -> str:

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from evalpin.engine.read.view import rows_of
+from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import StoreReader
 from evalpin.errors import MissingObjectError
 from evalpin.records.run import RunId
 from evalpin.report import figures, history
 from evalpin.report.text import visible
+
+_WITHOUT_VERDICT = {"missing": 4, "scored": 5, "excluded": 6}
+"""The digits that follow those of a history's verdicts, the gravest first. `site.js` has the same."""
 
 
 def data(store: StoreReader, newest_first: Sequence[RunId]) -> dict[str, Any]:
@@ -28,8 +33,20 @@ def data(store: StoreReader, newest_first: Sequence[RunId]) -> dict[str, Any]:
             ]
         }
         if run.run_id in with_rows and store.cas.has(with_rows[run.run_id]):
-            verdicts = dict(sorted(history.verdicts_of(store, run.log).items()))
+            verdicts = dict(sorted(_outcomes(store, run.log).items()))
             runs[run.run_id]["list"] = lists.setdefault(tuple(verdicts), len(lists))
             runs[run.run_id]["verdicts"] = "".join(map(str, verdicts.values()))
     cases = [[[visible(figures.case_name(*key)), *key] for key in keys] for keys in lists]
     return {"runs": runs, "lists": cases}
+
+
+def _outcomes(store: StoreReader, log: RunLog) -> dict[history.CaseKey, int]:
+    """The verdicts, and what became of the cases without one. A repeat that is missing leaves no pass."""
+    found: dict[history.CaseKey, int] = {}
+    for row in rows_of(store, log):
+        if digit := _WITHOUT_VERDICT.get(row.outcome):
+            found[row.case_key] = min(digit, found.get(row.case_key, digit))
+    for key, verdict in history.verdicts_of(store, log).items():
+        if verdict != history.PASSED or found.get(key) != _WITHOUT_VERDICT["missing"]:
+            found[key] = verdict
+    return found

@@ -6,7 +6,7 @@ const FIRST_PAGE = 12;
 const PAGE = 100;
 const MAX_PRINTED = 2000;
 const TONES = { lost: "bad", failed: "bad", gained: "good", passed: "good", missing: "unsure", flaky: "unsure" };
-const NOTABLE = ["lost", "gained", "failed", "missing", "removed", "flaky", "moved"];
+const NOTABLE = ["lost", "gained", "failed", "missing", "removed", "skipped", "flaky", "moved"];
 const FILTERS = ["kind", "criterion", "label", "q"];
 const LEFT_OUT = { steps: "its steps and further replicates", content: "its inputs, outputs and messages" };
 
@@ -97,7 +97,7 @@ function fill(details, found, replicate) {
 
 function row(found) {
   const [[kind, criteria]] = Object.entries(found.kinds);
-  const named = NOTABLE.includes(kind) ? criteria.filter((name) => name !== "passed").join(", ") : "";
+  const named = NOTABLE.includes(kind) && kind !== "removed" ? criteria.filter((name) => name !== "passed").join(", ") : "";
   const id = found.variant ? `${found.id} [${found.variant}]` : found.id;
   const name = found.question ? ["span.name", found.question, " ", ["code.soft", id]] : ["code.name", id];
   const gist = ["span.gist", named && ["code", named], named && " ", found.gist];

@@ -2,7 +2,7 @@
 "use strict";
 {
   const LIVE_EVERY_MS = 2000;
-  const VERDICTS = ["absent", "passed", "failed", "mixed"];
+  const VERDICTS = ["absent", "passed", "failed", "mixed", "missing", "scored", "excluded"];
   const query = new URLSearchParams(location.search);
   const find = (id) => document.getElementById(id);
   const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
@@ -66,7 +66,8 @@
         cases.get(key).verdicts[side] = VERDICTS[run.verdicts[at]];
       }),
     );
-    const rank = ({ verdicts: [, now] }) => ["failed", "mixed", "absent", "passed"].indexOf(now);
+    for (const [key, { verdicts }] of cases) if (verdicts.every((one) => one === "scored")) cases.delete(key);
+    const rank = ({ verdicts: [, now] }) => ["failed", "mixed", "missing", "absent", "excluded", "passed", "scored"].indexOf(now);
     const differing = [...cases.values()].filter(({ verdicts: [before, now] }) => before !== now);
     const shown = differing.sort((a, b) => rank(a) - rank(b)).slice(0, find("verdict-rows").dataset.most);
     const rest = differing.length > shown.length ? ` The first ${shown.length} are listed.` : "";
