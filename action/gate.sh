@@ -3,7 +3,7 @@
 #
 #   GATE_ROLE      merged: a commit of the protected branch; proposal: any other; guest: one without secrets
 #   GATE_BRANCH    the protected branch, in the git remote GATE_ORIGIN (default: origin)
-#   GATE_BASELINE  the baseline's name, or empty for none
+#   GATE_BASELINE  the baseline's name, or empty for none (default: main)
 #   GATE_APPROVED  true, to accept this commit's own lock
 #   GATE_COMMENT   true, to keep a comment on the GitHub pull request
 #   GATE_ARGS      more arguments for `evalpin run`
@@ -17,7 +17,7 @@ options=()
 [ -z "${GATE_REPORTS:-}" ] || options+=("--reports=$GATE_REPORTS")
 [ "${GATE_APPROVED:-}" != true ] || options+=(--approved)
 [ "${GATE_COMMENT:-}" != true ] || options+=(--comment)
-if [ -n "$GATE_BASELINE" ]; then
+if [ -n "${GATE_BASELINE=main}" ]; then
   # A --baseline among the further arguments changes what is compared with, and not what is promoted.
   options+=("--baseline=$GATE_BASELINE" "--promote-as=$GATE_BASELINE")
 else

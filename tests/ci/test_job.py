@@ -42,7 +42,7 @@ def test_code_that_is_not_merged_is_neither_trusted_nor_promoted(repository):
 
     # Only the sum of a pull request's commits was approved, so a commit inside it never counts as merged.
     repository.merge(repository.commit(80, on=weaker, files={"evalpin.yaml": WORKFLOW}, lock=True))
-    assert "margin changed" in repository.job(weaker, code=2).error
+    assert "the lock on main has changed" in repository.job(weaker, code=2).error
     assert repository.baseline_commit() == repository.first
 
 
@@ -131,16 +131,54 @@ def test_a_new_judge_does_not_hide_a_new_model(tmp_path):
 @pytest.mark.parametrize("remote", [None, "off"])
 def test_the_tests_of_a_new_feature_offset_no_loss(tmp_path, remote):
     repository = Repository(tmp_path, good=100, remote=remote)
-    laptop = evalpin.open_store(tmp_path / "laptop")
-    evalpin.run(laptop, repository.project.path)
-    repository.job(repository.commit(lock=True), code=0)  # Its lock lists the cases.
+    repository.job(repository.first, code=3)
     files = {"grade.sh": grader() + FEATURE_TESTS, "app/feature": ""}
-    repository.project.write(files | {"app/good": "75"})
-    evalpin.run(laptop, repository.project.path)
-    machine = repository.checkout(repository.commit(on="main", lock=True))
+    machine = repository.checkout(repository.commit(75, on="main", files=files, lock=True))
     assert "leaves out 30 new cases" in repository.job(None, "--approved", machine=machine, code=1).stderr
     store = evalpin.open_store(machine.store, remote=repository.remote)
     assert evalpin.gate(store, "latest").gate.cause == "failed" and evalpin.verify(store).sound
+
+
+@pytest.mark.parametrize("remote", [None, "off"])
+def test_a_suite_that_the_old_subject_cannot_pass_hides_no_loss(tmp_path, remote):
+    repository = Repository(tmp_path, good=100, remote=remote)
+    repository.job(repository.first, code=3)
+    renamed = grader().replace("$(cat app/good)", "$(cat app/renamed || echo 70)")
+    for good, code in ((100, 0), (70, 1)):
+        change = repository.commit(
+            on="main", files={"grade.sh": renamed, "app/renamed": str(good)}, lock=True
+        )
+        job = repository.job(change, "--approved", code=code)
+    assert "passed 30 cases under its own suite" in job.stderr
+
+
+def test_a_proposal_cannot_delete_the_lock_and_a_stale_one_is_told_to_merge(repository):
+    stale = repository.commit(on="main")
+    repository.project.path.joinpath("evalpin.lock").unlink()
+    assert "lacks the evalpin.lock" in repository.job(repository.commit(on="main"), code=2).error
+    repository.commit(files={"grade.sh": grader(1)}, lock=True)
+    assert "merge main first" in repository.job(stale, code=2).error
+
+
+def test_a_fall_does_not_become_the_first_baseline(tmp_path):
+    repository = Repository(tmp_path)
+    assert repository.job(repository.commit(70), code=3).data["job"]["promotion"] == "blocked"
+    assert repository.baseline_commit() == repository.first
+    repository.job(repository.commit(), code=3)
+
+
+def test_without_a_remote_a_push_is_compared_with_where_the_branch_was(tmp_path):
+    repository = Repository(tmp_path, remote="off")
+    repository.commit(40)
+    pushed = repository.commit()
+    repository.job(pushed, env=repository.github_event("push", sha=pushed, before=repository.first), code=1)
+
+
+def test_a_late_run_that_the_baseline_fails_against_says_so(repository):
+    gain, loss = repository.commit(100), repository.commit(80)
+    repository.job(loss, code=0)
+    assert "does not pass against it" in repository.job(gain, code=0).stderr
+    repository.job(loss, code=1)
 
 
 def test_old_scores_serve_beside_other_dependencies_only_if_the_suite_has_only_grown(tmp_path):
@@ -204,6 +242,7 @@ def test_a_dependency_bump_is_not_compared_with_itself(tmp_path):
     repository = Repository(tmp_path, remote="off", files={"requirements.txt": "click==8.1.0\n"})
     bump = repository.commit(on="main", files={"requirements.txt": "click==8.2.0\n"})
     assert "requirements.txt" in repository.job(bump, code=2).error
+    repository.job(bump, "--installed-dependencies", code=0)
     assert "there is no baseline" in repository.job(repository.merge(bump), code=3).stderr
 
 

@@ -5,21 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalpin.ci.branch import ProtectedBranch
+from evalpin.ci.suite_change import SuiteChange, change_between
 from evalpin.engine.commits import UnrestorableError, measure_commit, suite_differs
+from evalpin.engine.commits.restore import Keeps
 from evalpin.engine.commits.suite_change import suite_only_grew
+from evalpin.engine.execute.derive import decide_against
 from evalpin.engine.execute.earlier_runs import MeasuredBaseline
 from evalpin.engine.execute.run import HostOptions, RunOptions
-from evalpin.engine.pin.lock_file import read_lock_at
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.read.promoted import PromotedRun, promoted_for
 from evalpin.engine.read.provenance import declaration_in
-from evalpin.engine.read.related import matrix_runs
 from evalpin.engine.read.view import Run, show
-from evalpin.engine.run_log import RunLog, gate_input_of
+from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
 from evalpin.errors import MissingObjectError, UsageError
 from evalpin.phrases import counted
-from evalpin.policies.cases.lists import from_groups
+from evalpin.records.run import RunId
 
 _PASSED_ON = ("secrets", "tape", "offline", *HostOptions.__annotations__)
 """The options of the job's own run that hold for a measured baseline too."""
@@ -35,8 +36,12 @@ class Baselines:
     target: str | None
     """None for the first commit of a repository."""
     options: RunOptions
+    installed_dependencies: bool
+    """Whether the installed packages may serve a commit that declares others."""
     measured: dict[str, MeasuredBaseline] = field(default_factory=dict)
     """The run that stands for a name in place of its promoted run."""
+    doubts: dict[str, tuple[RunId, SuiteChange]] = field(default_factory=dict)
+    """For a name whose subject does worse under the new suite, its run under the old one, and the difference."""
     notices: list[str] = field(default_factory=list)
 
     def promoted(self, name: str) -> PromotedRun | None:
@@ -56,35 +61,55 @@ class Baselines:
             return
         commit = f"commit {self.target[:12]}"
         self.store.notify(f"no baseline is promoted, so {commit} is run first")
+        has_own_suite = self.branch.has_other_lock(self.target)
         try:
-            run = self._measure(self.target)
+            run = self._measure(self.target, "suite" if has_own_suite else "arguments")
         except UnrestorableError as error:
             if needed:
                 raise
             self.notices.append(f"there is no baseline: {error}")
             return
-        if run.log.succeeded:
-            self.notices.append(
-                f"no baseline is promoted, so run {run.run_id[:12]} of {commit} stands for it"
-            )
-            self._use(name, run, self._approved_cases(self.target))
-        else:
+        if not run.log.succeeded:
             self.notices.append(f"there is no baseline, since {commit} broke in run {run.run_id[:12]}")
+            return
+        self.notices.append(f"no baseline is promoted, so run {run.run_id[:12]} of {commit} stands for it")
+        self.measured[name] = MeasuredBaseline(run.run_id)
+        if has_own_suite:
+            self._follow(name, run, self.target, needed=needed)
 
     def follow_suite(self, name: str, *, needed: bool) -> None:
-        """Measures the subject of a name's promoted run again, if the suite has changed since.
+        """Measures the subject of a name's promoted run again, if the suite has changed since."""
+        if found := promoted_for(self.store, name, self.resolution.project, self._commit):
+            self._follow(name, show(self.store, found.run_id), found.commit, needed=needed)
 
-        If that subject breaks, the promoted run still serves: new tests often need the new code even to load.
+    def hold_to_old_scores(self, name: str, runs: list[Run]) -> list[Run]:
+        """Decides allowed runs again against the old scores, if the new suite may hide losses. The graver counts."""
+        if name not in self.doubts or not all(run.allowed for run in runs):
+            return runs
+        old, change = self.doubts[name]
+        if not (hidden := change.hidden_losses(self.store, runs[0].log)):
+            return runs
+        notice = (
+            f"{name!r} passed {counted(len(hidden), 'case')} under its own suite that neither it nor this commit "
+            "passes under the new one, so the comparison is with its old scores; if the suite is only stricter, "
+            "change it in a pull request that leaves the subject alone"
+        )
+        again = decide_against(self.store, runs[0].log, old, {name: old}, [notice])
+        rules = (rule for run in again if run.gate and not run.allowed for rule in run.gate.rules)
+        blocks = any(rule.action == "block" and "judges_differ" not in rule.reasons for rule in rules)
+        return again if blocks else runs
+
+    def _follow(self, name: str, old: Run, commit: str | None, *, needed: bool) -> None:
+        """Replaces `old` with a run of its commit under the present suite, if that is another.
+
+        If the commit then breaks, the old scores still serve: new tests often need the new code even to load.
         If it cannot be restored, that is refused where a baseline is `needed` and the old scores may mislead.
         """
-        found = promoted_for(self.store, name, self.resolution.project, self._commit)
-        old = show(self.store, found.run_id) if found else None
-        secrets = self.options.get("secrets", ())
-        if not found or not old or not suite_differs(self.store, self.resolution.file, old, secrets=secrets):
+        if not suite_differs(self.store, self.resolution.file, old, secrets=self.options.get("secrets", ())):
             return
-        changed = f"the suite has changed since {name!r} was promoted"
+        changed = f"the suite has changed since the run of {name!r}"
         try:
-            run = self._measure_again(found, changed)
+            run = self._measure_again(commit, changed)
         except UsageError as error:
             if needed and isinstance(error, UnrestorableError) and not self._may_keep_scores(old.log):
                 raise UnrestorableError(
@@ -96,7 +121,18 @@ class Baselines:
         self.notices.append(
             f"{changed}, so run {run.run_id[:12]} of its subject under this suite stands for it"
         )
-        self._use(name, run, self._cases_of(old.log))
+        change = change_between(self.store, old.log, run.log)
+        self.measured[name] = MeasuredBaseline(run.run_id, change.new_cases)
+        if change.new_cases:
+            added = counted(len(change.new_cases), "new case")
+            self.notices.append(
+                f"the comparison with {name!r} leaves out {added}, so that they offset no loss"
+            )
+        executions = {workflow.parts.execution.digest() for _, workflow in self.resolution.cells}
+        if (
+            change.no_longer_passed and run.log.run.execution not in executions
+        ):  # The subject has changed too.
+            self.doubts[name] = old.run_id, change
 
     def _may_keep_scores(self, old: RunLog) -> bool:
         """Whether the suite has only grown, or its subject is a service, of which no commit can ever be restored."""
@@ -106,46 +142,21 @@ class Baselines:
             return bool(declared and declared.service) or self.store.fetch_for(suite_only_grew, old, workflow)
         return False
 
-    def _use(self, name: str, run: Run, old_cases: set[str]) -> None:
-        """Lets `run` stand for a name. Its new cases stay unpaired, unless they have replaced most of the old."""
-        cases = self._cases_of(run.log)
-        is_same_suite = old_cases and 2 * len(cases & old_cases) >= len(old_cases)
-        new_cases = tuple(sorted(cases - old_cases)) if is_same_suite else ()
-        self.measured[name] = MeasuredBaseline(run.run_id, new_cases)
-        if new_cases:
-            added = counted(len(new_cases), "new case")
-            self.notices.append(
-                f"the comparison with {name!r} leaves out {added}, so that they offset no loss"
-            )
-
-    def _cases_of(self, log: RunLog) -> set[str]:
-        cells = [cell for cell in self.store.fetch_for(matrix_runs, log) if cell.succeeded]
-        return {
-            row.case_id for cell in cells for row in self.store.fetch_gate_input(gate_input_of(cell)).rows
-        }
-
-    def _approved_cases(self, commit: str) -> set[str]:
-        """The cases that a commit's lock lists. There are none if it lists none."""
-        assert self.resolution.file
-        lock = read_lock_at(self.resolution.file.parent, commit)
-        listed = (each.approved for each in lock.cases.get(self.resolution.file.name, ()))
-        return {case_id for approved in listed for case_id, _, _ in from_groups(approved.ran)}
-
-    def _measure_again(self, promoted: PromotedRun, why: str) -> Run:
-        if not promoted.commit:
+    def _measure_again(self, commit: str | None, why: str) -> Run:
+        if not commit:
             raise UsageError("its run names no commit")
-        commit = f"commit {promoted.commit[:12]}"
-        self.store.notify(f"{why}, so {commit} is run first")
-        self.branch.require(promoted.commit)
-        run = self._measure(promoted.commit)
+        self.store.notify(f"{why}, so commit {commit[:12]} is run under the new one")
+        self.branch.require(commit)
+        # The arguments often choose the model, and with today's, a change of model would be compared with itself.
+        run = self._measure(commit, "arguments")
         if not run.log.succeeded:
-            raise UsageError(f"{commit} broke under this suite, in run {run.run_id[:12]}")
+            raise UsageError(f"commit {commit[:12]} broke under this suite, in run {run.run_id[:12]}")
         return run
 
-    def _measure(self, commit: str) -> Run:
+    def _measure(self, commit: str, keeps: Keeps) -> Run:
         options: dict[str, Any] = {key: value for key, value in self.options.items() if key in _PASSED_ON}
-        # The arguments often choose the model, and with today's, a change of model would be compared with itself.
-        run = measure_commit(self.store, self.resolution.file, commit, own_arguments=True, **options)
+        options |= {"keeps": keeps, "installed_dependencies": self.installed_dependencies}
+        run = measure_commit(self.store, self.resolution.file, commit, **options)
         if run.status == "cancelled":
             raise KeyboardInterrupt  # Otherwise a cancelled job would go on to pay for its own run.
         return run

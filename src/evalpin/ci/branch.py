@@ -80,8 +80,23 @@ class ProtectedBranch:
             return self.fork_point() or self.tip
         return self.tip
 
+    def before_push(self, pushed_from: str | None) -> str | None:
+        """The commit before the checkout's push: `pushed_from` if that is an ancestor, else its parent."""
+        while pushed_from and pushed_from.strip("0"):  # A new branch is pushed from a commit of zeros.
+            if pushed_from in self._git("rev-list", self.checked_out).split()[1:]:
+                return pushed_from
+            if not self.deepen():
+                break
+        if self.parents:
+            self.require(self.parents[0])
+        return next(iter(self.parents), None)
+
     def has_lock_at(self, commit: str) -> bool:
         return bool(self._git("ls-tree", "--name-only", commit, "--", LOCK_FILE))
+
+    def has_other_lock(self, commit: str) -> bool:
+        """Whether a commit's lock differs from the checkout's, so that it may have had another suite."""
+        return bool(self._git("diff", "--name-only", commit, "--", LOCK_FILE))
 
     def require(self, commit: str) -> None:
         """Fetches a commit that lies beyond what the clone has."""

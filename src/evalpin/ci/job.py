@@ -11,10 +11,12 @@ from evalpin.engine.execute.run import RunOptions, check_pin, execute, prepare
 from evalpin.engine.pin.lock_file import LOCK_FILE
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.pin.resolve import resolve
-from evalpin.engine.read.promoted import promoted_for
+from evalpin.engine.read.promoted import PromotedRun, is_deliberate, promoted_for
 from evalpin.engine.read.view import Run
 from evalpin.engine.store import Store
-from evalpin.errors import UsageError
+from evalpin.errors import DriftError, UsageError
+from evalpin.records.acts import Promotion
+from evalpin.records.run import RunId
 
 DEFAULT_BASELINE = "main"
 
@@ -32,6 +34,7 @@ class JobSettings:
     keeps_baseline: bool = True
     """Whether the job finds, measures and promotes a baseline."""
     promote_as: str | None = None
+    installed_dependencies: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class GatedJob:
     """The name that the run may take. Only a job with the role `merged` has one."""
     is_first: bool
     """Whether no baseline was promoted yet, so that a run which stayed undecided may become the first."""
+    measured_first: RunId | None
+    """The run of the commit before, if it was measured because no baseline was promoted."""
 
 
 def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunOptions) -> GatedJob:
@@ -60,12 +65,14 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
         options["isolation"] = options.get("isolation") or "required"
         if role == "merged":
             options["full"] = True  # It may become the baseline, so it must not stop early.
-        check_pin(store, resolution, options)  # A suite that nobody approved must not measure a baseline.
+        _check_lock(
+            store, resolution, options, branch
+        )  # A suite that nobody approved must not measure a baseline.
 
         policy = resolution.cells[0][1].gate_policy
         name = _baseline_name(options, policy.baseline) if settings.keeps_baseline else None
         target = options.get("merges_into") or _target(store, resolution, branch, trigger, role, name)
-        baselines = Baselines(store, resolution, branch, target, options)
+        baselines = Baselines(store, resolution, branch, target, options, settings.installed_dependencies)
         is_first = bool(name and not baselines.promoted(name))
         if name:
             compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
@@ -78,17 +85,23 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
                 baselines.follow_suite(other, needed=False)
 
         options["merges_into"] = target
+        if name in baselines.doubts:
+            options["full"] = True  # It may be decided again, against other scores.
         prepared_runs = [
             prepared._replace(notices=[*baselines.notices, *prepared.notices])
             for prepared in prepare(store, resolution, options, baselines.measured)
         ]
         runs = execute(store, prepared_runs, options)
+    runs = baselines.hold_to_old_scores(name, runs) if name else runs
     if role != "merged" and target and not all(run.allowed for run in runs) and target != branch.fork_point():
         store.notify(
             f"this commit lacks the newest of {branch.name}, whose gains count against it; merge them"
         )
     promote_as = (settings.promote_as or name) if role == "merged" and settings.keeps_baseline else None
-    return GatedJob(role, resolution.project, runs, promote_as, is_first)
+    measured = baselines.measured.get(name) if name and is_first else None
+    return GatedJob(
+        role, resolution.project, runs, promote_as, is_first, measured.run_id if measured else None
+    )
 
 
 def _role(store: Store, claimed: Role, branch: ProtectedBranch, resolution: Resolution) -> Role:
@@ -123,6 +136,23 @@ def _with_lock(store: Store, options: RunOptions, branch: ProtectedBranch, *, tr
     return {**options, "locked": True}
 
 
+def _check_lock(store: Store, resolution: Resolution, options: RunOptions, branch: ProtectedBranch) -> None:
+    assert resolution.file
+    try:
+        # Once a deletion was merged, the next proposal could bring any lock, as the very first one may.
+        if options.get("lock_from") == branch.tip and not resolution.file.with_name(LOCK_FILE).exists():
+            raise DriftError(f"this commit lacks the {LOCK_FILE} that {branch.name} has")
+        check_pin(store, resolution, options)
+    except DriftError as error:
+        fork_point = branch.fork_point() if options.get("lock_from") == branch.tip else None
+        if fork_point and branch.has_other_lock(branch.tip) and not branch.has_other_lock(fork_point):
+            stale = (
+                f"the lock on {branch.name} has changed since this commit left it; merge {branch.name} first"
+            )
+            raise DriftError(stale) from error
+        raise
+
+
 def _baseline_name(options: RunOptions, of_policy: str | None) -> str | None:
     """The name that the job looks after. None if the baseline is a fixed run, which `run` then looks up."""
     given = options.get("baseline")
@@ -142,14 +172,18 @@ def _target(
     role: Role,
     name: str | None,
 ) -> str | None:
-    """The commit whose baselines hold for this one. A merged commit has merged into its first parent."""
+    """The commit whose baselines hold for this one. A merged commit has merged into the one before it."""
     if role != "merged":
         return branch.merge_target(trigger.trial_merge)
+    found = promoted_for(store, name, resolution.project, branch.checked_out) if name else None
+    if not found:  # The target will be measured, and none of the commits of one push has had a job.
+        return branch.before_push(trigger.pushed_from)
     # A person may have accepted a fall at this very commit, and its job must then be green when it runs again.
-    own = promoted_for(store, name, resolution.project, branch.checked_out) if name else None
-    if own and own.commit == branch.checked_out:
+    if found.commit == branch.checked_out and _was_chosen_by_a_person(store, found):
         return branch.checked_out
-    parent = next(iter(branch.parents), None)
-    if parent:
-        branch.require(parent)
-    return parent
+    return branch.before_push(None)
+
+
+def _was_chosen_by_a_person(store: Store, promoted: PromotedRun) -> bool:
+    acts = (event.record for event in store.ledger.acts_of(Promotion, promoted.name))
+    return any(act.run_id == promoted.run_id and is_deliberate(act) for act in acts)

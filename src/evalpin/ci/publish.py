@@ -41,9 +41,7 @@ def write_reports(store: Store, runs: list[Run], folder: Path) -> None:
 
 def publish(store: Store, job: GatedJob) -> Published:
     """Promotes the job's run where it may be, and pushes."""
-    promotion = None
-    if job.promote_as and all(run.log.succeeded for run in job.runs):
-        promotion = promote_from_job(store, job.runs[0], job.promote_as, job.project, first=job.is_first)
+    promotion = _promote(store, job, job.promote_as) if job.promote_as else None
     transfer = push(store)
     in_race = _decided_in_race(store, job)
     if in_race and not in_race.allowed:
@@ -54,6 +52,16 @@ def publish(store: Store, job: GatedJob) -> Published:
         return Published(job.runs, promotion, transfer)
     cells = store.fetch_for(related.matrix_runs, decided_again.log)
     return Published([fetch_view(store, cell) for cell in cells], promotion, transfer)
+
+
+def _promote(store: Store, job: GatedJob, name: str) -> JobPromotion | None:
+    if job.measured_first and not all(run.allowed for run in job.runs):
+        # Otherwise the next job would measure this commit as its baseline, and so accept what it has lost.
+        before = promote_from_job(store, job.measured_first, name, job.project, first=True)
+        return JobPromotion("blocked", f"this run is not allowed; of the commit before it, {before.message}")
+    if all(run.log.succeeded for run in job.runs):
+        return promote_from_job(store, job.runs[0], name, job.project, first=job.is_first)
+    return None
 
 
 def _decided_in_race(store: Store, job: GatedJob) -> Run | None:

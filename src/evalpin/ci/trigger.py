@@ -26,6 +26,8 @@ class Trigger(NamedTuple):
     """The role, where the event settles it."""
     trial_merge: str | None = None
     """The commit in which the forge has merged the change on trial, as a merge queue does."""
+    pushed_from: str | None = None
+    """Where the branch was before the push that started the job."""
     pull_request: int | None = None
     """The number of the pull request that the event is about."""
 
@@ -60,6 +62,7 @@ def _github() -> Trigger:
         ref=os.environ.get("GITHUB_REF"),
         role=role,
         trial_merge=os.environ.get("GITHUB_SHA") if name in ("pull_request", "merge_group") else None,
+        pushed_from=event.get("before") if name == "push" else None,
         pull_request=pull_request,
     )
 
@@ -79,7 +82,12 @@ def _gitlab() -> Trigger:
     default_branch = variable("CI_DEFAULT_BRANCH")
     if variable("CI_PIPELINE_SOURCE") != "merge_request_event":
         branch = variable("CI_COMMIT_BRANCH")  # The pipeline of a tag has none.
-        return Trigger(default_branch, ref=f"refs/heads/{branch}", role=None if branch else "proposal")
+        return Trigger(
+            default_branch,
+            ref=f"refs/heads/{branch}",
+            role=None if branch else "proposal",
+            pushed_from=variable("CI_COMMIT_BEFORE_SHA"),
+        )
     # A fork's pipeline runs in the fork, whose own default branch proves nothing.
     in_fork = variable("CI_PROJECT_ID") != variable("CI_MERGE_REQUEST_PROJECT_ID")
     is_trial = variable("CI_MERGE_REQUEST_EVENT_TYPE") in ("merged_result", "merge_train")

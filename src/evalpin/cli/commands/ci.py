@@ -47,6 +47,11 @@ from evalpin.sync.remote.on_demand import NO_REMOTE, VARIABLE, configured_url
 @click.option("--promote-as", metavar="NAME", help="Move this baseline instead.")
 @click.option("--no-baseline", is_flag=True, help="Measure no baseline, and promote nothing.")
 @click.option(
+    "--installed-dependencies",
+    is_flag=True,
+    help="Measure a baseline with the installed packages, even if its commit declares others.",
+)
+@click.option(
     "--reports",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
@@ -68,7 +73,10 @@ def ci(
     """
     if not (file := find_file(target)):
         raise UsageError(f"{target} is no workflow file")
-    named = {name: options.pop(name) for name in ("role", "branch", "origin", "approved", "promote_as")}
+    named = {
+        name: options.pop(name)
+        for name in ("role", "branch", "origin", "approved", "promote_as", "installed_dependencies")
+    }
     settings = JobSettings(file, keeps_baseline=not no_baseline, **named)
     trigger = read_trigger()
     # Several jobs may comment on one pull request. These facts tell them apart, and stay from commit to commit.

@@ -10,7 +10,7 @@ from evalpin.engine.baselines.challenge import challenge
 from evalpin.engine.read import related
 from evalpin.engine.read.baselines import check_fit_as_baseline
 from evalpin.engine.read.commits import place_of
-from evalpin.engine.read.promoted import NameHistory
+from evalpin.engine.read.promoted import NameHistory, is_deliberate
 from evalpin.engine.read.view import Run, fetch_view
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store
@@ -53,11 +53,12 @@ def promote(store: Store, run: Run | str, name: str, *, reason: str | None = Non
 def promote_from_job(store: Store, run: Run | str, name: str, project: Path, *, first: bool) -> JobPromotion:
     """Promotes the run of a commit that is on the protected branch, as far as that is safe without a person.
 
-    With `first`, the job found no baseline, so a run that stayed undecided may become the first one.
+    With `first`, the job found no baseline, so a run that stayed undecided, or was only measured, may
+    become the first one.
     """
     log, cells = _fit_run(store, run, name)
     blocked = [view for view in (fetch_view(store, cell) for cell in cells) if not view.allowed]
-    if not all(first and view.gate and view.gate.cause == "undecided" for view in blocked):
+    if not all(first and (not view.gate or view.gate.cause == "undecided") for view in blocked):
         return JobPromotion("blocked", f"run {log.run_id[:12]} is not allowed, so {name!r} stays as it is")
     act = _promotion(store, log, name).replace(automatic=True)
     seen = store.ledger.heads(Promotion, name)
@@ -189,7 +190,21 @@ def _late(
         decided_again=again.run_id if again else None,
         late=LateRun(run_id=log.run_id, commit=act.commit),
     )
+    _warn_if_the_baseline_is_worse(history, log, head)
     return JobPromotion("late", f"{stays}; {run} counts for commit {_short(act.commit)}", again), note
+
+
+def _warn_if_the_baseline_is_worse(history: NameHistory, late: RunLog, head: Promotion) -> None:
+    """The baseline never met the late run, and may have lost what that gained. Only a person moves it back."""
+    store, baseline = history.store, history.store.fetch_log(head.run_id)
+    if is_deliberate(head) or baseline.run.parts.framework_definition != late.run.parts.framework_definition:
+        return
+    result = challenge(history, baseline, late.run_id, automatic=True)
+    if result.compared and not result.passed:
+        store.notify(
+            f"{head.name!r} was promoted before this run ended, and does not pass against it{result.pointer}; "
+            f"`evalpin promote {late.run_id[:12]} --as {head.name} --reason TEXT` holds later commits to this run"
+        )
 
 
 def _short(commit: str | None) -> str:

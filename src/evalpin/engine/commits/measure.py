@@ -5,7 +5,7 @@ from typing import Unpack
 
 from evalpin.engine.commits.earlier import EarlierRuns
 from evalpin.engine.commits.present import Present
-from evalpin.engine.commits.restore import PinnedCommit, pin_commit, refusal
+from evalpin.engine.commits.restore import Keeps, PinnedCommit, pin_commit, refusal
 from evalpin.engine.execute.run import HostOptions, RunOptions, execute, prepare
 from evalpin.engine.pin.resolve import Target
 from evalpin.engine.read.view import Run, fetch_view
@@ -20,7 +20,8 @@ def measure_commit(
     *,
     exclude: Collection[RunId] = (),
     reuse: bool = True,
-    own_arguments: bool = False,
+    keeps: Keeps = "subject",
+    installed_dependencies: bool = False,
     secrets: Sequence[str] = (),
     tape: str | Run | None = None,
     offline: bool = False,
@@ -31,12 +32,11 @@ def measure_commit(
 
     With `reuse`, a fitting run of the store or the remote is returned instead, unless it is in `exclude`. Of a
     matrix it returns one cell, which is a broken one if there is any, and through which the others are found.
-    With `own_arguments`, the commit keeps its runner's `command` and `args`, unless only their judge differs.
     A run that breaks is a result. A commit that cannot be restored raises `UnrestorableError`.
     """
     with store.cas.lease():
         present = Present(store, target, secrets, host.get("python"))
-        pinned = pin_commit(present, commit, own_arguments=own_arguments)
+        pinned = pin_commit(present, commit, keeps=keeps, installed_dependencies=installed_dependencies)
         if reuse and (logs := next(EarlierRuns(store, pinned, host).find(exclude), None)):
             return fetch_view(store, logs[0])
         runs = run_commit(store, pinned, tape=tape, offline=offline, full=full, **host)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evalpin.engine.commits import dependencies, obstacles, shared_files
 from evalpin.engine.commits.declarations import kind_of
@@ -30,6 +30,9 @@ from evalpin.files.removal import remove
 from evalpin.phrases import some
 from evalpin.records.workflow import FrameworkDefinition, Tree
 
+Keeps = Literal["subject", "arguments", "suite"]
+"""How much of its own a commit keeps: its subject, also its runner's `command` and `args`, or its whole suite."""
+
 
 class PinnedCommit(NamedTuple):
     commit: str
@@ -45,19 +48,18 @@ def refusal(commit: str, reason: object) -> UnrestorableError:
 
 
 def pin_commit(
-    present: Present, reference: str, *, installed_dependencies: bool = False, own_arguments: bool = False
+    present: Present, reference: str, *, installed_dependencies: bool = False, keeps: Keeps = "subject"
 ) -> PinnedCommit:
     """Stores all that a run of the commit needs. The scratch checkout is gone when it returns.
 
-    With `installed_dependencies`, the host's packages serve even where the commit declares others. With
-    `own_arguments`, it keeps its runner's `command` and `args`, in which it may choose its subject.
+    With `installed_dependencies`, the host's packages serve even where the commit declares others.
     """
     commit = commit_of(present.top, reference)
     try:
         if reason := next(obstacles.build_products(present), None):
             raise UnrestorableError(reason)
         with scratch_checkout(present.top, commit, present.from_top("."), present.mounts) as scratch:
-            return _Restorer(present, commit, scratch, own_arguments).pin(installed_dependencies)
+            return _Restorer(present, commit, scratch, keeps).pin(installed_dependencies)
     except UsageError as error:
         raise refusal(commit, error) from None
 
@@ -65,19 +67,20 @@ def pin_commit(
 class _Restorer:
     """Lays the present suite over a scratch checkout, and resolves the result like any other workflow."""
 
-    def __init__(self, present: Present, commit: str, scratch: Path, own_arguments: bool) -> None:
+    def __init__(self, present: Present, commit: str, scratch: Path, keeps: Keeps) -> None:
         self.present, self.store, self.commit, self.scratch = present, present.store, commit, scratch
         self.project = scratch / present.from_top(".")
         self.file = scratch / present.file.relative_to(present.top)
         if not self.project.is_dir() or self.project.resolve() != self.project:
             raise UnrestorableError(f"it has no folder {present.from_top('.')}")
         self.old_keys = read_keys(self.file)
-        suite = with_own_arguments(present.keys, self.old_keys) if own_arguments else present.keys
+        suite = with_own_arguments(present.keys, self.old_keys) if keeps == "arguments" else present.keys
         self.keys: Keys = {}
         if suite:
             self.keys = combined_keys(suite, present.project, self.file, self.project)
         self.shared = shared_files.subject_keys(present.project, present.workflow.runner)
-        self.notices = list(what_stays(suite, self.old_keys))
+        self.keeps_suite = keeps == "suite"
+        self.notices = [] if self.keeps_suite else list(what_stays(suite, self.old_keys))
         self.has_same_system = True
 
     def pin(self, installed_dependencies: bool) -> PinnedCommit:
@@ -86,8 +89,12 @@ class _Restorer:
         declarations = dependencies.changed_declarations(
             present, self.commit, self.scratch, changed, self.keys, self.old_keys
         )
-        self._lay_suite_over()
-        resolution = self._resolve()
+        if self.keeps_suite:
+            resolution = resolve(self.store, self.file, secrets=present.secrets)
+            StatCache(self.store, self.file).discard()
+        else:
+            self._lay_suite_over()
+            resolution = self._resolve()
         workflow = resolution.cells[0][1]
         trees = self.store.fetch_for(workflow.trees)
         if reason := next(obstacles.absent_content(present, self.project, trees["subject"]), None):

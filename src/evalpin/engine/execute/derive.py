@@ -152,7 +152,7 @@ def decide_again(
 
 
 def decide_against(
-    store: Store, log: RunLog, baseline: RunId | None, named: Mapping[str, RunId]
+    store: Store, log: RunLog, baseline: RunId | None, named: Mapping[str, RunId], notices: Sequence[str] = ()
 ) -> list[Run]:
     """Decides a run's whole matrix again, with another own `baseline`, or other runs for some rules' baselines."""
     with store.cas.lease():
@@ -163,7 +163,8 @@ def decide_against(
                 other = store.fetch_log(baseline)
                 [counterpart] = store.fetch_for(related.counterparts, other, [cell.run.cell_values])
                 own = fetch_view(store, counterpart) if counterpart else None
-            prepared_runs.append(_prepare_again(store, "regate", cell, None, own, None, named))
+            prepared = _prepare_again(store, "regate", cell, None, own, None, named)
+            prepared_runs.append(prepared._replace(notices=[*notices, *prepared.notices]))
         return _record(store, _as_one_matrix(prepared_runs) if log.run.cell else prepared_runs)
 
 

@@ -29,7 +29,7 @@ class MeasuredBaseline(NamedTuple):
 
     run_id: RunId
     new_cases: tuple[str, ...] = ()
-    """The cases that the old suite lacked. They stay unpaired, or a new feature's tests would offset losses."""
+    """The cases that the old suite lacked. They stay unpaired."""
 
 
 def evidence_of(store: Store, log: RunLog, policy: GatePolicy) -> RunResult:
