@@ -1,9 +1,12 @@
 """The cases as data for `cases.js`, which draws only those in view: a page of thousands opens at once."""
 
-import json
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
+from msgspec import Raw, json
 
 from evalpin.report.case.book import CaseBook
 from evalpin.report.case.whole import CaseInRun, WholeCase
@@ -35,6 +38,11 @@ class Listing(NamedTuple):
     notes: list[str]
     """What holds for every case."""
     omissions: list[str]
+
+    @property
+    def as_json(self) -> Markup:
+        """The cases, for a `script` element."""
+        return htmlsafe_json_dumps(self.cases, dumps=lambda cases: json.encode(cases).decode())
 
 
 def listing(report: RunReport) -> Listing:
@@ -110,24 +118,20 @@ def _entry(case: ReportCase, wholes: list[WholeCase], shared: list[str], panes: 
         "kinds": {kind: list(map(visible, case.criteria_of(kind))) for kind in case.kinds},
         "labels": [visible(label, _MAX_LABEL) for label in first.labels[:_MAX_LABELS]],
         "gist": visible((gist or "")[:_MAX_GIST], _MAX_GIST),
-        "replicates": [
-            [
-                whole.replicate,
-                whole.replicates[whole.replicate],
-                [
-                    *body(whole, panes),
-                    *(note(sentence) for sentence in whole.notes if sentence not in shared),
-                ],
-            ]
-            for whole in wholes
-        ],
+        # Encoded at once: to keep the nodes of all cases would make the garbage collector walk them over and over.
+        "replicates": Raw(json.encode([_replicate(whole, shared, panes) for whole in wholes])),
         "repeats": len(first.replicates) if len(first.replicates) > len(wholes) else 0,
     }
     return {name: value for name, value in entry.items() if value}
 
 
+def _replicate(whole: WholeCase, shared: list[str], panes: Panes) -> list[Any]:
+    notes = (note(sentence) for sentence in whole.notes if sentence not in shared)
+    return [whole.replicate, whole.replicates[whole.replicate], [*body(whole, panes), *notes]]
+
+
 def _size(entry: dict[str, Any]) -> int:
-    return len(json.dumps(entry["replicates"], ensure_ascii=False, separators=(",", ":")))
+    return len(bytes(entry["replicates"]).decode())
 
 
 def _without_content(whole: WholeCase) -> WholeCase:
