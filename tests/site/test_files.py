@@ -80,3 +80,18 @@ def test_a_flaky_case_leads_to_the_last_run_in_which_it_failed(store, tmp_path):
     runs = [imported(store, [row("a b", passed)]) for passed in (False, True, False, True)]
     history = next(file for file in evalpin.write_site(store, tmp_path / "public") if "history" in file.name)
     assert f"{run_page(runs[2])}#case=a+b&variant=" in links_in(history.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("content", ["all", "none"])
+def test_histories_and_comparisons_call_a_digest_by_its_question_unless_it_is_withheld(
+    store, tmp_path, content
+):
+    for passed in (False, True, False, True):
+        imported(store, [row("vars-23ce735f1bd7", passed, input="Where is it")])
+    files = evalpin.write_site(store, tmp_path / "public", content=content)
+    pages = [file.read_text("utf-8") for file in files if file.name.startswith(("history", "compare"))]
+    pages.append(evalpin.render(store, history=True, format="markdown", content=content))
+    assert len(pages) > 2
+    for page in pages:
+        assert "vars-23ce735f1bd7" in page
+        assert ("Where is it" in page) == (content == "all")

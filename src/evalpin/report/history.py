@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from evalpin.engine import git
 from evalpin.engine.read.catalog import Catalog, Entry, workflow_of
+from evalpin.engine.read.content import Content
 from evalpin.engine.read.view import Run, rows_of, view
 from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import StoreReader
@@ -18,7 +19,9 @@ from evalpin.records.decision import Estimate
 from evalpin.records.digest import Digest
 from evalpin.records.run import EvidenceArtifact
 from evalpin.report import wording
+from evalpin.report.evidence import ReportEvidence
 from evalpin.report.figures import case_name, metric_name
+from evalpin.report.questions import name_in
 
 PARTS = {
     "subject": "subject",
@@ -104,7 +107,9 @@ class History(NamedTuple):
         return f"on `{self.track.branch}`" + (f", {self.track.why}" if self.track.why else "")
 
 
-def history_of(store: StoreReader, run: Run, limit: int, branch: str | None = None) -> History:
+def history_of(
+    store: StoreReader, run: Run, limit: int, branch: str | None = None, content: Content = "none"
+) -> History:
     """Collects the latest runs with this one's name, runner and cell. See `track_of` for the branch."""
     workflow, project = workflow_of(run.log.run), store.root.parent
     newest = store.ledger.run_ids(limit=_LOOK_BACK * limit)
@@ -113,8 +118,8 @@ def history_of(store: StoreReader, run: Run, limit: int, branch: str | None = No
             track = track_of(Catalog(store.ledger, only=newest), workflow, limit, branch, project)
             has_its_branch = branch or not track.branches or track.branch != EVERY_BRANCH
             if has_its_branch and len(track.run_ids) == limit:
-                return follow(store, track)
-    return follow(store, track_of(Catalog(store.ledger), workflow, limit, branch, project))
+                return follow(store, track, content)
+    return follow(store, track_of(Catalog(store.ledger), workflow, limit, branch, project), content)
 
 
 def in_history(entry: Entry) -> bool:
@@ -164,7 +169,7 @@ def _default_branch(project: Path) -> str | None:
     return None
 
 
-def follow(store: StoreReader, track: Track) -> History:
+def follow(store: StoreReader, track: Track, content: Content = "none") -> History:
     """Reads each run's decision, and the rows of the newest. All that is absent is asked for at once."""
     logs = store.logs(track.run_ids)
     searched = newest_rows(logs, MAX_HISTORY_ROW_BYTES)
@@ -186,7 +191,7 @@ def follow(store: StoreReader, track: Track) -> History:
         notices.append(
             f"The search for flaky cases leaves out {counted(unread, 'run')}, whose rows are too many or are gone."
         )
-    flaky = _flakiest(store, runs, with_rows)
+    flaky = list(_by_question(store, runs, _flakiest(store, runs, with_rows), content))
     return History(wording.title(runs[-1]), track, list(_points(runs)), dict(series), flaky, notices)
 
 
@@ -255,6 +260,16 @@ def _flakiest(store: StoreReader, runs: Sequence[Run], with_rows: Collection[str
         if MIXED in marks or (PASSED in marks and FAILED in marks)
     )
     return sorted(filter(None, found), key=lambda case: (-case.unexplained, -case.flips, case.name))
+
+
+def _by_question(
+    store: StoreReader, runs: Sequence[Run], flaky: Sequence[Flaky], content: Content
+) -> Iterator[Flaky]:
+    """Names each case as the last run that gave it a verdict does, as far as `content` lets a question show."""
+    evidence = [ReportEvidence(store, run.log, content) for run in runs]
+    for case in flaky:
+        last = evidence[len(case.verdicts.rstrip(bytes([ABSENT]))) - 1]
+        yield case._replace(name=name_in(last, *case.key))
 
 
 def _flakiness(

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from evalpin.report.evidence import ReportEvidence
+from evalpin.report.figures import case_name
 from evalpin.report.text import as_text
 
 MAX_QUESTION = 100
@@ -19,6 +21,13 @@ _ASKING = ("question", "query", "prompt", "input", "message", "text")
 
 def is_digest(case_id: str) -> bool:
     return bool(_DIGEST.fullmatch(case_id))
+
+
+def name_in(evidence: ReportEvidence, case_id: str, criterion: str, variant: str) -> str:
+    """What a list calls a case of this run. The run's details are read only if the id is a digest."""
+    details = evidence.details.get((case_id, variant), ()) if is_digest(case_id) else ()
+    question = question_in(next((one.input for one in details if one.input is not None), None))
+    return case_name(f"{question} ({case_id})" if question else case_id, criterion, variant)
 
 
 def question_in(given: Any) -> str | None:

@@ -44,7 +44,7 @@ def render(
             return junit.runs([RunReport(reader, cell, content) for cell in cells or [found]])
         worst = gravest_first(cells or [found])[0]
         if history:
-            past = history_of(reader, worst, limit, branch)
+            past = history_of(reader, worst, limit, branch, content)
             return html.history(past) if format == "html" else markdown.history(past)
         report = RunReport(reader, worst, content)
         return html.run(report) if format == "html" else markdown.run(report)

@@ -144,7 +144,7 @@ class _WrittenPages(Pages):
 
     def _chooser(self, reader: StoreReader) -> str:
         rows = [self.runs.row(entry) for entry in self.runs.entries if entry.status == "succeeded"]
-        data = side_by_side.data(reader, [row.entry.run_id for row in rows])
+        data = side_by_side.data(reader, [row.entry.run_id for row in rows], self.content)
         return self.fill(
             "site/choose.html", given={"baseline": "", "candidate": ""}, problem=None, rows=rows, data=data
         )

@@ -48,7 +48,7 @@ class Pages:
         return self.kept.use(
             track,
             0,
-            lambda reader: follow(reader, track),
+            lambda reader: follow(reader, track, self.content),
             lambda found: self.fill("history.html", history=found, trail=self.trail(entry)),
         )
 

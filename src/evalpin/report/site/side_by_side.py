@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from evalpin.engine.read.content import Content
 from evalpin.engine.read.view import rows_of
 from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import StoreReader
 from evalpin.errors import MissingObjectError
 from evalpin.records.run import RunId
 from evalpin.report import figures, history
+from evalpin.report.evidence import ReportEvidence
+from evalpin.report.questions import name_in
 from evalpin.report.text import visible
 
 _WITHOUT_VERDICT = {"missing": 4, "scored": 5, "excluded": 6}
 """The digits that follow those of a history's verdicts, the gravest first. `site.js` has the same."""
 
 
-def data(store: StoreReader, newest_first: Sequence[RunId]) -> dict[str, Any]:
+def data(store: StoreReader, newest_first: Sequence[RunId], content: Content = "none") -> dict[str, Any]:
     """Each run's metrics, and one digit for each of its verdicts. Runs with the same cases share their list."""
     logs = store.logs(newest_first[::-1])
     with_rows = history.newest_rows(logs, history.MAX_HISTORY_ROW_BYTES)
@@ -36,7 +39,8 @@ def data(store: StoreReader, newest_first: Sequence[RunId]) -> dict[str, Any]:
             verdicts = dict(sorted(_outcomes(store, run.log).items()))
             runs[run.run_id]["list"] = lists.setdefault(tuple(verdicts), len(lists))
             runs[run.run_id]["verdicts"] = "".join(map(str, verdicts.values()))
-    cases = [[[visible(figures.case_name(*key)), *key] for key in keys] for keys in lists]
+    newest = {at: log for log in logs if (at := runs.get(log.run_id, {}).get("list")) is not None}
+    cases = [_named(keys, ReportEvidence(store, newest[at], content)) for keys, at in lists.items()]
     return {"runs": runs, "lists": cases}
 
 
@@ -50,3 +54,8 @@ def _outcomes(store: StoreReader, log: RunLog) -> dict[history.CaseKey, int]:
         if verdict != history.PASSED or found.get(key) != _WITHOUT_VERDICT["missing"]:
             found[key] = verdict
     return found
+
+
+def _named(keys: Sequence[history.CaseKey], evidence: ReportEvidence) -> list[list[str]]:
+    """Each key after its name, which has the case's question if its id is only a digest."""
+    return [[visible(name_in(evidence, *key)), *key] for key in keys]
