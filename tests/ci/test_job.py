@@ -70,6 +70,7 @@ def test_an_old_job_that_runs_again_leaves_the_baseline_alone(repository):
     newest = repository.commit(100)
     repository.job(newest, code=0)
     assert repository.job(skipped, code=0).data["job"]["promotion"] == "late"
+    assert repository.job(repository.first, code=0).data["job"]["promotion"] == "left"
     assert repository.baseline_commit() == newest
 
 

@@ -5,17 +5,16 @@ from pathlib import Path
 
 from evalpin.ci.baselines import Baselines
 from evalpin.ci.branch import ProtectedBranch
+from evalpin.ci.target import target_of
 from evalpin.ci.trigger import Role, Trigger
+from evalpin.ci.trust import check_lock, role_of, with_lock
 from evalpin.engine.acts.names import check_name
-from evalpin.engine.execute.run import RunOptions, check_pin, execute, prepare
-from evalpin.engine.pin.lock_file import LOCK_FILE
-from evalpin.engine.pin.resolution import Resolution
+from evalpin.engine.execute.run import RunOptions, execute, prepare
 from evalpin.engine.pin.resolve import resolve
-from evalpin.engine.read.promoted import PromotedRun, is_deliberate, promoted_for
 from evalpin.engine.read.view import Run
 from evalpin.engine.store import Store
-from evalpin.errors import DriftError, UsageError
-from evalpin.records.acts import Promotion
+from evalpin.errors import UsageError
+from evalpin.records.policy import GatePolicy
 from evalpin.records.run import RunId
 
 DEFAULT_BASELINE = "main"
@@ -55,102 +54,58 @@ class GatedJob:
 
 def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunOptions) -> GatedJob:
     """`options` are those of `run`. What they name overrules the job's own choice."""
-    branch = ProtectedBranch(
-        settings.file.parent, settings.origin or trigger.origin, settings.branch or trigger.default_branch
-    )
+    origin, protected = settings.origin or trigger.origin, settings.branch or trigger.default_branch
+    branch = ProtectedBranch(settings.file.parent, origin, protected)
     with store.cas.lease():
         resolution = resolve(store, settings.file, secrets=options.get("secrets", ()))
-        role = _role(store, settings.role or trigger.role_for(branch.name), branch, resolution)
-        options = _with_lock(store, options, branch, trusted=role == "merged" or settings.approved)
+        role = role_of(store, settings.role or trigger.role_for(branch.name), branch, resolution)
+        options = with_lock(store, options, branch, trusted=role == "merged" or settings.approved)
         options["isolation"] = options.get("isolation") or "required"
-        if role == "merged":
-            options["full"] = True  # It may become the baseline, so it must not stop early.
-        _check_lock(
-            store, resolution, options, branch
-        )  # A suite that nobody approved must not measure a baseline.
+        # This comes first, because a suite that nobody approved must not measure a baseline.
+        check_lock(store, resolution, options, branch)
 
         policy = resolution.cells[0][1].gate_policy
         name = _baseline_name(options, policy.baseline) if settings.keeps_baseline else None
-        target = options.get("merges_into") or _target(store, resolution, branch, trigger, role, name)
+        target = options.get("merges_into") or target_of(store, resolution, branch, trigger, role, name)
         baselines = Baselines(store, resolution, branch, target, options, settings.installed_dependencies)
         is_first = bool(name and not baselines.promoted(name))
-        if name:
-            compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
-            # On the protected branch the run goes on in any case, or the baseline could never move again.
-            choose = baselines.measure_target if is_first else baselines.follow_suite
-            choose(name, needed=compares and role != "merged")
-            options["baseline"] = name if not is_first or name in baselines.measured else None
-        for other in policy.baseline_names if settings.keeps_baseline else ():
-            if other != name:
-                baselines.follow_suite(other, needed=False)
-
+        if settings.keeps_baseline:
+            _measure_baselines(baselines, name, policy, role, is_first=is_first)
+        if name and (not is_first or name in baselines.measured):
+            options["baseline"] = name
+        elif name:
+            options["baseline"] = None
         options["merges_into"] = target
-        if name in baselines.doubts:
-            options["full"] = True  # It may be decided again, against other scores.
+        # A run that may become the baseline, or be decided again, must not stop early.
+        options["full"] = options.get("full") or role == "merged" or name in baselines.doubts
         prepared_runs = [
             prepared._replace(notices=[*baselines.notices, *prepared.notices])
             for prepared in prepare(store, resolution, options, baselines.measured)
         ]
         runs = execute(store, prepared_runs, options)
     runs = baselines.hold_to_old_scores(name, runs) if name else runs
-    if role != "merged" and target and not all(run.allowed for run in runs) and target != branch.fork_point():
-        store.notify(
-            f"this commit lacks the newest of {branch.name}, whose gains count against it; merge them"
-        )
+
+    if role != "merged" and not all(run.allowed for run in runs) and target != branch.fork_point():
+        store.notify(f"this commit lacks the newest of {branch.name}, whose gains count against it")
     promote_as = (settings.promote_as or name) if role == "merged" and settings.keeps_baseline else None
-    measured = baselines.measured.get(name) if name and is_first else None
-    return GatedJob(
-        role, resolution.project, runs, promote_as, is_first, measured.run_id if measured else None
-    )
+    measured_first = baselines.measured[name].run_id if is_first and name in baselines.measured else None
+    return GatedJob(role, resolution.project, runs, promote_as, is_first, measured_first)
 
 
-def _role(store: Store, claimed: Role, branch: ProtectedBranch, resolution: Resolution) -> Role:
-    """The role that the job has. Any event can claim `merged`, so git must bear it out."""
-    if claimed != "merged":
-        return claimed
-    assert resolution.file
-    project, folder = resolution.project.resolve(), resolution.file.parent.resolve()
-    pinned = [
-        folder / resolution.file.name,
-        folder / LOCK_FILE,
-        *(project / path for path in resolution.sources),
-    ]
-    commit = f"commit {branch.checked_out[:12]}"
-    if not branch.has_checkout():
-        why = f"{commit} is not on {branch.name}"
-    elif changed := branch.changed_file(pinned):
-        why = f"{changed} is not as {commit} has it"
-    else:
-        return "merged"
-    store.notify(f"{why}, so this is gated as a proposal, and is not promoted")
-    return "proposal"
-
-
-def _with_lock(store: Store, options: RunOptions, branch: ProtectedBranch, *, trusted: bool) -> RunOptions:
-    if options.get("lock_from") is not None:
-        return {**options}
-    if not trusted:
-        if branch.has_lock_at(branch.tip):
-            return {**options, "lock_from": branch.tip}
-        store.notify(f"{branch.name} has no {LOCK_FILE} here yet, so this commit's own is taken")
-    return {**options, "locked": True}
-
-
-def _check_lock(store: Store, resolution: Resolution, options: RunOptions, branch: ProtectedBranch) -> None:
-    assert resolution.file
-    try:
-        # Once a deletion was merged, the next proposal could bring any lock, as the very first one may.
-        if options.get("lock_from") == branch.tip and not resolution.file.with_name(LOCK_FILE).exists():
-            raise DriftError(f"this commit lacks the {LOCK_FILE} that {branch.name} has")
-        check_pin(store, resolution, options)
-    except DriftError as error:
-        fork_point = branch.fork_point() if options.get("lock_from") == branch.tip else None
-        if fork_point and branch.has_other_lock(branch.tip) and not branch.has_other_lock(fork_point):
-            stale = (
-                f"the lock on {branch.name} has changed since this commit left it; merge {branch.name} first"
-            )
-            raise DriftError(stale) from error
-        raise
+def _measure_baselines(
+    baselines: Baselines, name: str | None, policy: GatePolicy, role: Role, *, is_first: bool
+) -> None:
+    """Measures what is missing of the job's own baseline, and of those that rules name for themselves."""
+    compares = any(rule.compares and not rule.baseline for rule in policy.metric_rules)
+    # On the protected branch the run goes on in any case, or the baseline could never move again.
+    needed = compares and role != "merged"
+    if name and is_first:
+        baselines.measure_target(name, needed=needed)
+    elif name:
+        baselines.follow_suite(name, needed=needed)
+    for other in policy.baseline_names:
+        if other != name:
+            baselines.follow_suite(other, needed=False)
 
 
 def _baseline_name(options: RunOptions, of_policy: str | None) -> str | None:
@@ -162,28 +117,3 @@ def _baseline_name(options: RunOptions, of_policy: str | None) -> str | None:
     except UsageError:
         return None
     return name
-
-
-def _target(
-    store: Store,
-    resolution: Resolution,
-    branch: ProtectedBranch,
-    trigger: Trigger,
-    role: Role,
-    name: str | None,
-) -> str | None:
-    """The commit whose baselines hold for this one. A merged commit has merged into the one before it."""
-    if role != "merged":
-        return branch.merge_target(trigger.trial_merge)
-    found = promoted_for(store, name, resolution.project, branch.checked_out) if name else None
-    if not found:  # The target will be measured, and none of the commits of one push has had a job.
-        return branch.before_push(trigger.pushed_from)
-    # A person may have accepted a fall at this very commit, and its job must then be green when it runs again.
-    if found.commit == branch.checked_out and _was_chosen_by_a_person(store, found):
-        return branch.checked_out
-    return branch.before_push(None)
-
-
-def _was_chosen_by_a_person(store: Store, promoted: PromotedRun) -> bool:
-    acts = (event.record for event in store.ledger.acts_of(Promotion, promoted.name))
-    return any(act.run_id == promoted.run_id and is_deliberate(act) for act in acts)
