@@ -156,7 +156,11 @@ def test_a_suite_that_the_old_subject_cannot_pass_hides_no_loss(tmp_path, remote
 def test_a_proposal_cannot_delete_the_lock_and_a_stale_one_is_told_to_merge(repository):
     stale = repository.commit(on="main")
     repository.project.path.joinpath("evalpin.lock").unlink()
-    assert "lacks the evalpin.lock" in repository.job(repository.commit(on="main"), code=2).error
+    deletion = repository.commit(on="main")
+    assert "lacks the evalpin.lock" in repository.job(deletion, code=2).error
+    repository.merge(deletion)
+    weaker = repository.commit(on="main", files=WEAKER, lock=True)
+    assert "main has lost its evalpin.lock" in repository.job(weaker, code=2).error
     repository.commit(files={"grade.sh": grader(1)}, lock=True)
     assert "merge main first" in repository.job(stale, code=2).error
 

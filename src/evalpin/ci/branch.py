@@ -94,6 +94,13 @@ class ProtectedBranch:
     def has_lock_at(self, commit: str) -> bool:
         return bool(self._git("ls-tree", "--name-only", commit, "--", LOCK_FILE))
 
+    def has_had_lock(self) -> bool:
+        """Whether the branch has had a lock in this folder at any time."""
+        while not self._git("rev-list", "--max-count=1", self.tip, "--", LOCK_FILE):
+            if not self.deepen():
+                return False
+        return True
+
     def has_other_lock(self, commit: str) -> bool:
         """Whether a commit's lock differs from the checkout's, so that it may have had another suite."""
         return bool(self._git("diff", "--name-only", commit, "--", LOCK_FILE))

@@ -38,6 +38,8 @@ def with_lock(store: Store, options: RunOptions, branch: ProtectedBranch, *, tru
     if not trusted:
         if branch.has_lock_at(branch.tip):
             return {**options, "lock_from": branch.tip}
+        if branch.has_had_lock():
+            raise DriftError(f"{branch.name} has lost its {LOCK_FILE}, so this commit's own needs approval")
         store.notify(f"{branch.name} has no {LOCK_FILE} here yet, so this commit's own is taken")
     return {**options, "locked": True}
 
@@ -46,7 +48,7 @@ def check_lock(store: Store, resolution: Resolution, options: RunOptions, branch
     """Raises `DriftError` unless that lock approves the workflow."""
     assert resolution.file
     try:
-        # Once a deletion was merged, the next proposal could bring any lock, as the very first one may.
+        # `--lock-from` alone would pass a deletion, which then stops every job on the branch.
         if options.get("lock_from") == branch.tip and not resolution.file.with_name(LOCK_FILE).exists():
             raise DriftError(f"this commit lacks the {LOCK_FILE} that {branch.name} has")
         check_pin(store, resolution, options)
