@@ -26,6 +26,7 @@ from evalpin.sync.remote.bucket import Bucket, in_parallel
 from sync_servers import BUCKET, Proxy, s3_environment, s3_server
 
 SIZES = (30, 300, 3000)
+MOST_IN_A_HISTORY = 1000
 FILES, CASES, ROUNDS = 200, 200, 5
 WORKFLOW = """\
 runner: {name: command, command: [sh, check.sh], result: {path: scores.csv, format: scores}}
@@ -118,10 +119,11 @@ def history(team, url, port):
     again = spent_on(["pull"], team, url, port)
     events = pull("--events-only")
     page = team.store.with_name("history.html")
-    report = spent_on(["report", "--history", "--limit", team.jobs, "-o", page], team, url, port)
+    shown = min(team.jobs, MOST_IN_A_HISTORY)
+    report = spent_on(["report", "--history", "--limit", shown, "-o", page], team, url, port)
     ratios = report.requests.total() / full.requests.total(), report.megabytes / full.megabytes
     row(
-        f"history of all {team.jobs:,} runs, after `pull --events-only` ({describe(events)})",
+        f"history of {shown:,} of {team.jobs:,} runs, after `pull --events-only` ({describe(events)})",
         describe(report),
         f"a full pull: {describe(full)}",
         "{:.2f}x its requests, {:.2f}x its bytes".format(*ratios),
