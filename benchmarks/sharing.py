@@ -32,6 +32,8 @@ def small_files(scratch, port):
     ours, peer = with_small_files(pinning_project(scratch / "ours"), 10_000), dvc_project(scratch / "dvc")
     shutil.copytree(ours / "data", peer / "data")
     env = s3_environment(port) | QUIET | {"DVC_SITE_CACHE_DIR": str(scratch / "dvc-state")}
+    (no_settings := scratch / "aws").touch()  # DVC wants a real file.
+    env |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], str(no_settings))
     measure([EVALPIN, "run"], ours)
     measure([DVC, "add", "data"], peer, env)
 
