@@ -163,3 +163,18 @@ evalpin.push(evalpin.open_store(), "s3://bucket/prefix")
         done.stdout == "['evalpin.sync.remote', 'evalpin.sync.remote.on_demand']\n"
         and "pip install 'evalpin[s3]'" in done.stderr
     )
+
+
+@pytest.mark.parametrize("collected", [False, True])
+def test_a_decision_that_was_pushed_without_its_inputs_replays_with_those_of_its_source(
+    machine, url, collected
+):
+    maker, decider = machine(url), machine(url)
+    maker.execute(data={"old": b"It expires."})
+    run = maker.execute()
+    maker.api.push()
+    if collected:
+        maker.api.gc_remote(keep_last=1, grace_days=0)
+    again = decider.api.gate(run.run_id)
+    decider.api.push()
+    assert machine(url).api.replay(again.run_id).replay.reproduced

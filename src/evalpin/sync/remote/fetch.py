@@ -183,7 +183,8 @@ class Fetcher:
             absent = self._follow_leads(staging, digests, wanted)
             # An object that nobody asked for is named by a record that has just arrived.
             unfinished = absent if absent <= digests else digests & (absent | staging.waiting.keys())
-            entries = list(filter(None, in_parallel(self.remote.read_run, self._runs_naming(unfinished))))
+            run_ids = with_sources(self._runs_naming(unfinished), self._sources_with_its_inputs)
+            entries = list(filter(None, in_parallel(self.remote.read_run, run_ids)))
             download = self._download(staging, entries)
             refuse_damage(_corrupt(download.take(wanted, thorough=True)))
             decisions = (data for data in staging.waiting.values() if kind_of(data) == GateDecision.__name__)
@@ -192,6 +193,11 @@ class Fetcher:
             named = staging.lacks(reachable_from(staging, staging.waiting).objects)
             self._take_purges_of([*digests, *named], purges)
             self._settle(staging, named, download.expiries)
+
+    def _sources_with_its_inputs(self, run_id: RunId) -> list[Source]:
+        """A machine that decides a run again need not fetch its inputs, so only the source's packs may hold them."""
+        log = self._held(run_id)
+        return [source for source in log.run.sources if source.role == "evidence"] if log else []
 
     def _follow_leads(
         self, staging: StagingCas, digests: Collection[Digest], wanted: Callable[[], set[Digest]]
