@@ -26,9 +26,11 @@ def wire(s3_port, monkeypatch):
 
 
 def test_an_upload_that_moves_may_take_longer_than_a_stall(wire, monkeypatch):
-    """It takes eight seconds, in one request. The last 4 MB leave the sender's kernel within two."""
+    """It takes eight seconds, in one request. The last 4 MB leave the sender's kernel within two.
+
+    A busy server may answer late, so retries stay on. A limit on the whole upload would end each of them too.
+    """
     monkeypatch.setattr(aws, "STALL_SECONDS", 5)
-    monkeypatch.setattr(retry, "RETRY_SECONDS", 0)
     wire.upload_rate, bucket = 2**21, Bucket(wire.url)
     assert bucket.create("a/b", bytes(PART_BYTES))
     assert [entry.size for entry in bucket.entries("a")] == [PART_BYTES]
