@@ -5,11 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from functools import cache
 
 import pytest
 from hypothesis import settings
 
+import evalpin
+from resume_support import Meter
 from support import ROOT, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -51,3 +54,17 @@ def own_environment(monkeypatch, tmp_path_factory):
 def project(tmp_path):
     """An empty project folder. Its store is `.evalpin` inside it."""
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def store(project, monkeypatch):
+    """The project's store, for tests that call the Python API from inside the project."""
+    monkeypatch.chdir(project.path)
+    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    return evalpin.open_store()
+
+
+@pytest.fixture
+def meter():
+    yield (server := Meter())
+    server.stop()

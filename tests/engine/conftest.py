@@ -1,17 +1,7 @@
-import sys
-
 import pytest
 
 import evalpin
 from support import SCORES_WORKFLOW, scores
-
-
-@pytest.fixture
-def store(project, monkeypatch):
-    """The project's store, for tests that call the Python API from inside the project."""
-    monkeypatch.chdir(project.path)
-    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
-    return evalpin.open_store()
 
 
 @pytest.fixture

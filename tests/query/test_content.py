@@ -32,13 +32,6 @@ CASES = (
 
 
 @pytest.fixture
-def store(project, monkeypatch):
-    monkeypatch.chdir(project.path)
-    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
-    return evalpin.open_store()
-
-
-@pytest.fixture
 def run(project, store):
     traced_project(project, SPANS, ROWS)
     return evalpin.run(store, isolation="best-effort")
