@@ -1,6 +1,7 @@
 """Phrases that several messages share."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
@@ -44,3 +45,8 @@ def _order(a: float, b: float) -> int:
     if math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-12):
         return 0
     return 1 if a > b else -1
+
+
+def without_login(address: str) -> str:
+    """An address as a message may show it, without the user, password or token that it may hold."""
+    return re.sub(r"//.*@", "//", address)

@@ -129,9 +129,8 @@ class Baselines:
                 f"the comparison with {name!r} leaves out {added}, so that they offset no loss"
             )
         executions = {workflow.parts.execution.digest() for _, workflow in self.resolution.cells}
-        if (
-            change.no_longer_passed and run.log.run.execution not in executions
-        ):  # The subject has changed too.
+        has_other_subject = run.log.run.execution not in executions
+        if change.no_longer_passed and has_other_subject:
             self.doubts[name] = old.run_id, change
 
     def _may_keep_scores(self, old: RunLog) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from evalpin.engine.git import git
 from evalpin.engine.pin.lock_file import LOCK_FILE
 from evalpin.errors import UsageError
+from evalpin.phrases import without_login
 
 _DEPTHS = (32, 512, 8192, 2**31 - 1)
 """A shallow clone is deepened in these steps, as far as a question needs. Git takes the last to mean all."""
@@ -131,16 +132,13 @@ class ProtectedBranch:
         try:
             self._git("fetch", *options, "--", self._origin, ref)
         except UsageError as error:
-            raise UsageError(f"cannot fetch {ref} from {self._shown_origin()}: {error}") from None
+            raise UsageError(f"cannot fetch {ref} from {without_login(self._origin)}: {error}") from None
 
     def _default_name(self) -> str:
         answer = self._git("ls-remote", "--symref", "--", self._origin, "HEAD")
         if not (match := re.match(r"ref: refs/heads/(\S+)", answer)):
-            raise UsageError(f"{self._shown_origin()} has no default branch; name one with --branch")
+            raise UsageError(f"{without_login(self._origin)} has no default branch; name one with --branch")
         return match[1]
-
-    def _shown_origin(self) -> str:
-        return re.sub(r"//.*@", "//", self._origin)  # An address may hold a token.
 
     def _is_shallow(self) -> bool:
         return self._git("rev-parse", "--is-shallow-repository") == "true"

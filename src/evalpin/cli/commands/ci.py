@@ -14,7 +14,7 @@ from evalpin.ci.job import DEFAULT_BASELINE, GatedJob, JobSettings, run_job
 from evalpin.ci.publish import publish, write_reports
 from evalpin.ci.trigger import Trigger, read_trigger
 from evalpin.cli.commands.run import executing, run
-from evalpin.cli.commands.share import transfer_notices
+from evalpin.cli.commands.share import has_forked_a_name, transfer_notices
 from evalpin.cli.common import CommonOptions, ExitCode, Reply, command
 from evalpin.cli.outcome import reply_for
 from evalpin.engine.execute.run import RunOptions
@@ -129,7 +129,7 @@ def _finish(store: Store, job: GatedJob, reports: Path | None) -> tuple[list[eva
         else:
             runs, facts["push"] = published.runs, published.transfer.to_json()
             notices += transfer_notices(published.transfer)
-            code = ExitCode.REVIEW if published.transfer.forks and published.transfer.acts else None
+            code = ExitCode.REVIEW if has_forked_a_name(published.transfer) else None
             if promotion := published.promotion:
                 facts["promotion"] = promotion.outcome
                 lines.append(f"{promotion.message[0].upper()}{promotion.message[1:]}.")

@@ -32,8 +32,11 @@ def push(common: CommonOptions, url: str | None, withhold: bool) -> Reply:
     """
     with showing_progress("sending") as progress:
         transfer = evalpin.push(common.store(), url, withhold=withhold, progress=progress)
-    forked = transfer.forks and transfer.acts
-    return _reply(transfer, "Sent", "to", ExitCode.REVIEW if forked else ExitCode.OK)
+    return _reply(transfer, "Sent", "to", ExitCode.REVIEW if has_forked_a_name(transfer) else ExitCode.OK)
+
+
+def has_forked_a_name(pushed: evalpin.Transfer) -> bool:
+    return bool(pushed.forks and pushed.acts)
 
 
 @command("pull", "evalpin pull s3://evals/support-router\nevalpin pull release.bundle")

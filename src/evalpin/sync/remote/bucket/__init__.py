@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from evalpin.errors import ConfigError, RemoteError, StoreError, UnsupportedError
+from evalpin.phrases import without_login
 from evalpin.sync.remote.bucket.backend import PART_BYTES, Backend, Entry, TooLarge
 from evalpin.sync.remote.bucket.folder import Folder
 from evalpin.waits import in_parallel
@@ -97,5 +98,5 @@ def _open(url: str) -> Backend:
         except ImportError:
             raise UnsupportedError("a remote on S3 needs botocore: pip install 'evalpin[s3]'") from None
         return S3Prefix(match[1], unquote(match[2] or "").strip("/"))
-    shown = re.sub(r"//.*@", "//", url)  # it may hold a password
+    shown = without_login(url)
     raise ConfigError(f"{shown!r} is not a remote: expected s3://BUCKET/PREFIX or file:///ABSOLUTE/PATH")

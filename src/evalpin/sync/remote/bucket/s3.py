@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -13,6 +12,7 @@ from botocore.exceptions import ClientError
 
 from evalpin import waits
 from evalpin.errors import ConfigError
+from evalpin.phrases import without_login
 from evalpin.sync.remote.bucket import aws
 from evalpin.sync.remote.bucket.backend import CHUNK_BYTES, PART_BYTES, Entry, TooLarge
 from evalpin.sync.remote.bucket.retry import FAILURES, Retrying, cause_of, code_of, status_of
@@ -32,7 +32,7 @@ class S3Prefix:
             raise OSError(cause_of(error, "the source of the credentials")) from None
         except ValueError as error:
             raise ConfigError(f"the AWS settings cannot be used: {error}") from None
-        self._retrying = Retrying(re.sub(r"//.*@", "//", self._client.meta.endpoint_url))
+        self._retrying = Retrying(without_login(self._client.meta.endpoint_url))
 
     def entries(self, folder: str) -> Iterator[Entry]:
         where = {"Bucket": self._bucket, "Prefix": f"{self._prefix}{folder}/" if folder else self._prefix}
