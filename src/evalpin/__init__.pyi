@@ -18,8 +18,8 @@ from evalpin.engine.check.compare import CheckResult as CheckResult
 from evalpin.engine.check.compare import check as check
 from evalpin.engine.checkout import cat as cat
 from evalpin.engine.checkout import checkout as checkout
-from evalpin.engine.execute.attempt import AttemptResult as AttemptResult
-from evalpin.engine.execute.attempt import Task as Task
+from evalpin.engine.execute.attempts.attempt import AttemptResult as AttemptResult
+from evalpin.engine.execute.attempts.attempt import Task as Task
 from evalpin.engine.execute.derive import compare as compare
 from evalpin.engine.execute.derive import gate as gate
 from evalpin.engine.execute.derive import import_results as import_results
@@ -29,8 +29,8 @@ from evalpin.engine.execute.run import run_matrix as run_matrix
 from evalpin.engine.execute.schedule import Observer as Observer
 from evalpin.engine.pin.diff import WorkflowChange as WorkflowChange
 from evalpin.engine.pin.diff import diff as diff
-from evalpin.engine.pin.lock import Lock as Lock
-from evalpin.engine.pin.lock import lock as lock
+from evalpin.engine.pin.lock.approve import Lock as Lock
+from evalpin.engine.pin.lock.approve import lock as lock
 from evalpin.engine.pin.resolution import Resolution as Resolution
 from evalpin.engine.pin.resolve import resolve as resolve
 from evalpin.engine.power import plan as plan
@@ -119,7 +119,7 @@ from evalpin.sync.bundle.verify import verify_file as verify_file
 from evalpin.sync.collect.gc import gc_remote as gc_remote
 from evalpin.sync.collect.result import RemoteGcResult as RemoteGcResult
 from evalpin.sync.remote.pull import pull as pull
-from evalpin.sync.remote.push import push as push
+from evalpin.sync.remote.sending.push import push as push
 from evalpin.sync.transfer import Transfer as Transfer
 
 __version__: str

@@ -15,8 +15,8 @@ from evalpin.engine.read.view import Run
 from evalpin.engine.store import Store
 from evalpin.errors import ConfigError
 from evalpin.files.document import Document
-from evalpin.policies.checks import check_policy
 from evalpin.policies.parse import parse_policy
+from evalpin.policies.rules.fit import check_policy
 from evalpin.records.policy import GatePolicy
 from evalpin.records.scores import Outline
 from evalpin.suite.application.pool import Call

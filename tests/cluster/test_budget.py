@@ -8,7 +8,7 @@ import pytest
 
 import evalpin
 from evalpin.cluster.budget import ClusterBudget
-from evalpin.engine.execute.attempt import Task
+from evalpin.engine.execute.attempts.attempt import Task
 from suite_servers import Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.sandbox]

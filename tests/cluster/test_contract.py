@@ -7,8 +7,8 @@ import pytest
 
 import evalpin
 from cluster_support import CASES, cases, latest, on, printed, tries, write
-from evalpin.engine.execute.attempt import Task
-from evalpin.engine.execute.executor import LocalExecutor
+from evalpin.engine.execute.attempts.attempt import Task
+from evalpin.engine.execute.attempts.executor import LocalExecutor
 
 pytestmark = pytest.mark.slow
 

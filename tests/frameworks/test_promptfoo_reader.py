@@ -4,7 +4,7 @@ import json
 import pytest
 
 from evalpin.engine.pin.resolve import read_policy
-from evalpin.policies.fields import native_values
+from evalpin.policies.rules.fields import native_values
 from evalpin.runners.protocol import AttemptError
 from evalpin.runners.readers.promptfoo.reader import read
 from frameworks_support import observations, saved, verdicts

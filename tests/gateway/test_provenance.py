@@ -6,7 +6,7 @@ import time
 import pytest
 
 import evalpin
-from evalpin.engine.execute import attempt
+from evalpin.engine.execute.attempts import attempt
 from suite_servers import Server
 from suite_support import notices, run, scored, suite
 from support import jsonl

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from evalpin.engine.execute.usage import untied_calls, with_case_usage
+from evalpin.engine.execute.attempts.usage import untied_calls, with_case_usage
 from evalpin.records.policy import GatePolicy
 from evalpin.records.scores import ScoreRow
 from evalpin.records.workflow import EnvironmentVersion

@@ -7,7 +7,7 @@ from click import unstyle
 
 import evalpin
 from evalpin.report import html as page
-from evalpin.report import markdown, terminal
+from evalpin.report.formats import markdown, terminal
 from evalpin.report.run_report import RunReport
 
 

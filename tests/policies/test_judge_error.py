@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from evalpin.policies.explain import explain
-from evalpin.policies.judge_error import count_verdicts
+from evalpin.policies.judges.error import count_verdicts
 from evalpin.records.decision import VerdictCounts
 from judges_support import judged, validation
 from policies_support import gate, outcome, policy, verdicts

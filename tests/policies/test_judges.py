@@ -6,7 +6,7 @@ from evalpin.policies.decisions import can_sign_off
 from evalpin.policies.explain import explain
 from evalpin.policies.intervals.betting import bounded_mean
 from evalpin.policies.intervals.binomial import clopper_pearson
-from evalpin.policies.judges import relevant_validations, validate_judge
+from evalpin.policies.judges.trust import relevant_validations, validate_judge
 from evalpin.records.decision import Estimate, JudgeValidation
 from policies_support import PARTS, evidence, gate, outcome, policy, verdicts
 

@@ -3,7 +3,7 @@
 import pytest
 
 from evalpin.errors import ConfigError
-from evalpin.policies.checks import check_evidence, check_policy
+from evalpin.policies.rules.fit import check_evidence, check_policy
 from evalpin.records.policy import GatePolicy
 from evalpin.records.scores import Criterion, Outline, QuantileMetric, RankingMetric
 from policies_support import evidence, parse, policy, scored, verdicts

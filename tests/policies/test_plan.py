@@ -14,7 +14,7 @@ from evalpin.policies.intervals.binomial import conditional_exact
 from evalpin.policies.intervals.paired import exact_paired
 from evalpin.policies.power.cases_needed import Assumption, cases_needed, chance_to_pass
 from evalpin.policies.power.planning import plan_rules
-from evalpin.policies.rules import interval_tests
+from evalpin.policies.rules.metric import interval_tests
 from policies_support import evidence, gate, policy, scored, verdicts
 from support import scores
 

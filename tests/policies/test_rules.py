@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalpin.policies.fields import native_fields, native_values
-from evalpin.policies.rules import decide_metric
+from evalpin.policies.rules.fields import native_fields, native_values
+from evalpin.policies.rules.metric import decide_metric
 from evalpin.records.decision import Estimate
 from policies_support import PARTS, evidence, gate, outcome, policy, verdicts
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalpin.policies.fields import field_values
 from evalpin.policies.gate import decide
+from evalpin.policies.rules.fields import field_values
 from evalpin.records.decision import GateFacts
 from evalpin.records.digest import digest_of
 from evalpin.records.policy import GatePolicy

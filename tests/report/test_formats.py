@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import evalpin
+from evalpin.report.formats.markdown import _prose, _table
 from evalpin.report.html import cases
-from evalpin.report.markdown import _prose, _table
 from report_support import HOSTILE, MATRIX, SUITE, compared, hostile, imported, regression, row, tickets
 from support import jsonl
 

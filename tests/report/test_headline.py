@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import evalpin
 from evalpin.policies.explain import explain
 from evalpin.report.figures import amount, number, percent
-from evalpin.report.github import annotations
+from evalpin.report.formats.github import annotations
 from evalpin.report.run_report import RunReport
 from headline_support import headline, in_terminal
 from policies_support import gate, policy, verdicts

@@ -9,9 +9,9 @@ from click import unstyle
 
 import evalpin
 from comparison_support import MODELS, TEAMS
-from evalpin.report import terminal
 from evalpin.report.classifier import Classifier, classifier_of
 from evalpin.report.evidence import ReportEvidence
+from evalpin.report.formats import terminal
 from evalpin.report.matrix import columns
 from evalpin.report.matrix.table import of_cells, of_variants
 from evalpin.suite.config.spec import PredictiveBlock

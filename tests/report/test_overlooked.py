@@ -7,8 +7,8 @@ import pytest
 from click import unstyle
 
 import evalpin
-from evalpin.report import markdown, terminal
-from evalpin.report.github import annotations
+from evalpin.report.formats import markdown, terminal
+from evalpin.report.formats.github import annotations
 from evalpin.report.matrix.table import of_variants
 from evalpin.report.run_report import RunReport
 from evalpin.report.site import side_by_side

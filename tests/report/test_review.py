@@ -4,7 +4,7 @@ import pytest
 
 import evalpin
 from evalpin.records.decision import Estimate
-from evalpin.report.answers import answers
+from evalpin.report.headline.answers import answers
 from evalpin.report.history import history_of
 from evalpin.report.html import sections
 from evalpin.report.html.plots import Axis, limits

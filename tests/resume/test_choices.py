@@ -5,8 +5,8 @@ import json
 import pytest
 
 import evalpin
-from evalpin.engine.execute.attempt import AttemptResult
-from evalpin.engine.execute.executor import LocalExecutor
+from evalpin.engine.execute.attempts.attempt import AttemptResult
+from evalpin.engine.execute.attempts.executor import LocalExecutor
 from evalpin.errors import UsageError
 from evalpin.policies.decisions import gate_notices
 from resume_support import ASK, QUESTIONS, SUITE, WRONG_AT_FIRST, notices, run, tally, write

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from cluster_support import Cluster
-from evalpin.engine.execute.attempt import MAX_LISTING_REQUESTS
+from evalpin.engine.execute.attempts.attempt import MAX_LISTING_REQUESTS
 from frameworks_support import REAL, SUITES, path_for, python_for
 from support import Project
 

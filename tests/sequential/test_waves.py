@@ -9,7 +9,8 @@ import pytest
 import evalpin
 from evalpin.errors import NotFoundError, UsageError
 from evalpin.policies.sequential.schedule import EARLY_SHARES, plan_sampling
-from evalpin.report import html, markdown, terminal
+from evalpin.report import html
+from evalpin.report.formats import markdown, terminal
 from evalpin.report.run_report import RunReport
 from support import ROOT, Project, jsonl
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalpin.engine.git import git
-from evalpin.engine.pin.lock_file import LOCK_FILE
+from evalpin.engine.pin.lock.file import LOCK_FILE
 from evalpin.errors import UsageError
 from evalpin.phrases import without_login
 

@@ -12,7 +12,7 @@ from evalpin.engine.store import Store
 from evalpin.errors import writing
 from evalpin.records.acts import Promotion
 from evalpin.report.render import render_cells
-from evalpin.sync.remote.push import push
+from evalpin.sync.remote.sending.push import push
 from evalpin.sync.transfer import Transfer
 
 _REPORTS: dict[str, Literal["html", "markdown", "junit"]] = {

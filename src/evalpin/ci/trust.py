@@ -3,7 +3,7 @@
 from evalpin.ci.branch import ProtectedBranch
 from evalpin.ci.trigger import Role
 from evalpin.engine.execute.run import RunOptions, check_pin
-from evalpin.engine.pin.lock_file import LOCK_FILE
+from evalpin.engine.pin.lock.file import LOCK_FILE
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.store import Store
 from evalpin.errors import DriftError

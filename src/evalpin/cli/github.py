@@ -8,7 +8,7 @@ import click
 from evalpin.engine.read.view import Run
 from evalpin.engine.store import Store, StoreReader
 from evalpin.errors import RemoteError
-from evalpin.report import github, markdown
+from evalpin.report.formats import github, markdown
 from evalpin.report.run_report import RunReport, gravest_first
 from evalpin.report.text import line
 

@@ -9,7 +9,8 @@ import click
 from evalpin.cli.common import ExitCode, Reply
 from evalpin.engine.read.view import Run, changes
 from evalpin.engine.store import Store
-from evalpin.report import terminal, wording
+from evalpin.report import wording
+from evalpin.report.formats import terminal
 
 _GRAVEST_FIRST = (
     ExitCode.BROKEN,

@@ -11,7 +11,7 @@ import click
 
 from evalpin import waits
 from evalpin.cli.common import CommonOptions, logger
-from evalpin.engine.execute.attempt import Task
+from evalpin.engine.execute.attempts.attempt import Task
 from evalpin.engine.execute.schedule import Observer
 from evalpin.records.digest import short
 from evalpin.records.event import Event

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalpin.engine.execute.attempt import Task
+from evalpin.engine.execute.attempts.attempt import Task
 from evalpin.sandbox.gateway.billing.budget import LocalBudget, Spent
 
 

@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Self, TypeVar
 
 from evalpin import waits
-from evalpin.engine.execute.attempt import AttemptResult, Task
+from evalpin.engine.execute.attempts.attempt import AttemptResult, Task
 from evalpin.engine.store import Store, StoreReader
 from evalpin.errors import EvalpinError, RemoteError, UnsupportedError
 from evalpin.records.digest import Digest

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from evalpin.engine.execute.attempt import Task
+from evalpin.engine.execute.attempts.attempt import Task
 from evalpin.engine.reach import reachable_from
 from evalpin.engine.store import Store
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import RemoteError
 from evalpin.records.digest import Digest
 from evalpin.sync.incoming import StagingCas
-from evalpin.sync.remote.hints import Hints
 from evalpin.sync.remote.layout import Remote
 from evalpin.sync.remote.objects import RemoteObjects
+from evalpin.sync.remote.sending.hints import Hints
 
 
 class Route(NamedTuple):

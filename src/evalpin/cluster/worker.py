@@ -14,7 +14,7 @@ import distributed
 from evalpin import waits
 from evalpin.cluster.budget import ClusterBudget
 from evalpin.cluster.transit import Route, Transit
-from evalpin.engine.execute.attempt import AttemptResult, Task, perform
+from evalpin.engine.execute.attempts.attempt import AttemptResult, Task, perform
 from evalpin.engine.store import Store
 
 VERSION = metadata.version("evalpin")

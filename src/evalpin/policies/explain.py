@@ -6,9 +6,9 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from evalpin.errors import suggest
 from evalpin.phrases import extra_digits
-from evalpin.policies.checks import why_rule_does_not_fit
 from evalpin.policies.metrics import Metric
 from evalpin.policies.rule_checks import ATTEMPT_SUCCEEDED, NO_FAILURES, no_failures
+from evalpin.policies.rules.fit import why_rule_does_not_fit
 from evalpin.policies.samples import GLOBAL
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.policy import FieldRule, GatePolicy, MetricRule
@@ -109,7 +109,7 @@ def _metric(policy: GatePolicy, rule: MetricRule, result: RuleResult) -> str:
     elif (
         reasons[0].startswith(("interval_overlaps", "interval_unbounded")) and "cases_not_run" not in reasons
     ):
-        from evalpin.policies.judge_error import advise_on_labels
+        from evalpin.policies.judges.error import advise_on_labels
         from evalpin.policies.power.advice import advise
 
         parts.append(

@@ -5,7 +5,7 @@ from typing import Literal
 
 from evalpin.policies.measurements import Evidence, Measurements
 from evalpin.policies.rule_checks import ACTIONS, NO_FAILURES, RuleCheck, check_rules, gravest_of
-from evalpin.policies.rules import excludes_too_many, reasons_that_apply
+from evalpin.policies.rules.metric import excludes_too_many, reasons_that_apply
 from evalpin.records.approved import ApprovedCases
 from evalpin.records.decision import Estimate, GateDecision, GateFacts, RuleResult, State
 from evalpin.records.policy import GatePolicy

@@ -8,7 +8,7 @@ from pydantic import Field
 from evalpin.encoding import canonical
 from evalpin.errors import ConfigError, suggest
 from evalpin.files.document import Document, Location
-from evalpin.policies.fields import USAGE_FIELDS, json_type
+from evalpin.policies.rules.fields import USAGE_FIELDS, json_type
 from evalpin.records.base import Model
 from evalpin.records.decision import State
 from evalpin.records.policy import (

@@ -3,12 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalpin.policies.checks import why_rule_does_not_fit
-from evalpin.policies.fields import decide_field, field_values
-from evalpin.policies.judges import established_bias, includes_judge_error, judge_objections, with_judge_error
+from evalpin.policies.judges.trust import (
+    established_bias,
+    includes_judge_error,
+    judge_objections,
+    with_judge_error,
+)
 from evalpin.policies.measurements import Measurements
 from evalpin.policies.metrics import MAX_SCORE
-from evalpin.policies.rules import decide_metric, failing_distance, missing_evidence
+from evalpin.policies.rules.fields import decide_field, field_values
+from evalpin.policies.rules.fit import why_rule_does_not_fit
+from evalpin.policies.rules.metric import decide_metric, failing_distance, missing_evidence
 from evalpin.policies.samples import CaseValue, Sample
 from evalpin.records.decision import Action, Estimate, Finding, GateFacts, State
 from evalpin.records.policy import FieldRule, GatePolicy, MetricRule

@@ -7,7 +7,8 @@ from evalpin.engine.read.content import Content
 from evalpin.engine.read.view import Run, show
 from evalpin.engine.store import Store, StoreReader
 from evalpin.errors import UsageError, suggest
-from evalpin.report import html, junit, markdown
+from evalpin.report import html
+from evalpin.report.formats import junit, markdown
 from evalpin.report.history import history_of
 from evalpin.report.run_report import RunReport, cells_beside, gravest_first
 

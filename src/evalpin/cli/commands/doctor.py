@@ -11,7 +11,7 @@ from click.shell_completion import get_completion_class
 from evalpin.cli.common import CommonOptions, Reply, command
 from evalpin.engine.setup.doctor import Check, examine
 from evalpin.engine.store import locate
-from evalpin.report.terminal import labelled
+from evalpin.report.formats.terminal import labelled
 from evalpin.report.text import line
 
 

@@ -8,7 +8,7 @@ from evalpin.cli.outcome import reply_for
 from evalpin.engine.read.content import Content
 from evalpin.errors import NotFoundError, UsageError
 from evalpin.records.digest import short
-from evalpin.report import terminal
+from evalpin.report.formats import terminal
 from evalpin.report.text import cell_name, table
 
 

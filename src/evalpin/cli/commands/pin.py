@@ -78,8 +78,8 @@ def lock(
         raise UsageError("--check writes nothing, so it takes no --drop-cases")
     store = common.store(target, create=True)
     if check:
-        from evalpin.engine.pin.lock import outdated_cases
-        from evalpin.engine.pin.lock_check import check_lock
+        from evalpin.engine.pin.lock.approve import outdated_cases
+        from evalpin.engine.pin.lock.check import check_lock
 
         resolution = evalpin.resolve(store, target, secrets=secrets)
         notices = list(outdated_cases(store, resolution, check_lock(store, resolution)))

@@ -13,8 +13,8 @@ from evalpin.engine.read.view import Run
 from evalpin.engine.run_log import gate_input_of
 from evalpin.engine.store import Store
 from evalpin.errors import ConfigError, MissingObjectError, UsageError
-from evalpin.policies.judge_error import count_verdicts
-from evalpin.policies.judges import Labels, meets_bars, validate_judge, verdicts_of
+from evalpin.policies.judges.error import count_verdicts
+from evalpin.policies.judges.trust import Labels, meets_bars, validate_judge, verdicts_of
 from evalpin.records.decision import JudgeValidation
 from evalpin.records.policy import GatePolicy
 from evalpin.records.scores import ScoreRow

@@ -9,7 +9,7 @@ from evalpin.engine.check.causes import NOT_STARTED, Cause, CauseFinder
 from evalpin.engine.check.checkout_facts import CheckoutFacts
 from evalpin.engine.check.paid_calls import PaidCallsError, why_paid
 from evalpin.engine.check.sides import Side, pinned_side, run_bare
-from evalpin.engine.execute.attempt import Isolation
+from evalpin.engine.execute.attempts.attempt import Isolation
 from evalpin.engine.execute.run import RunOptions, execute, prepare
 from evalpin.engine.execute.schedule import Observer
 from evalpin.engine.pin import snapshot

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from evalpin.engine import plugins
 from evalpin.engine.check.checkout_facts import CheckoutFacts
-from evalpin.engine.execute.attempt import Task
+from evalpin.engine.execute.attempts.attempt import Task
 from evalpin.engine.execute.scratch import attempt_folder
 from evalpin.engine.pin import secrets, snapshot
 from evalpin.engine.read.view import Run, scores

@@ -9,7 +9,7 @@ from pathlib import Path
 from evalpin.encoding import encode_lines, storable
 from evalpin.engine import git, plugins
 from evalpin.engine.execute import earlier_runs
-from evalpin.engine.execute.attempt import add_artifact
+from evalpin.engine.execute.attempts.attempt import add_artifact
 from evalpin.engine.execute.merge import merge_results
 from evalpin.engine.execute.run_records import (
     DecisionInputs,
@@ -26,8 +26,8 @@ from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store
 from evalpin.engine.workflow import Workflow, load_as
 from evalpin.errors import ConfigError, NotFoundError, UsageError, suggest
-from evalpin.policies.checks import check_evidence
-from evalpin.policies.fields import native_values
+from evalpin.policies.rules.fields import native_values
+from evalpin.policies.rules.fit import check_evidence
 from evalpin.records.policy import GatePolicy
 from evalpin.records.run import EvidenceArtifact, RunId, RunKind, Source
 from evalpin.records.scores import GateInput

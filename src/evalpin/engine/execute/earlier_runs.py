@@ -15,7 +15,7 @@ from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import MIN_ID_DIGITS, Store, StoreReader
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import ConfigError, MissingObjectError, NotFoundError, UsageError
-from evalpin.policies.fields import native_fields, native_values
+from evalpin.policies.rules.fields import native_fields, native_values
 from evalpin.records.digest import Digest
 from evalpin.records.policy import GatePolicy
 from evalpin.records.run import BaselineDistance, MergeTarget, RunId

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
-from evalpin.engine.execute.attempt import AttemptResult
+from evalpin.engine.execute.attempts.attempt import AttemptResult
 from evalpin.engine.execute.run_records import RunResult
 from evalpin.records.run import Place, Reproducibility, counted_places
 from evalpin.records.scores import GateHeader, GateInput, Outline, ScoreRow

@@ -11,7 +11,7 @@ from evalpin.engine.read.view import Run, approved_cases_of, decision_of
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store
 from evalpin.engine.workflow import Workflow
-from evalpin.policies.checks import check_evidence
+from evalpin.policies.rules.fit import check_evidence
 from evalpin.records.run import Source
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Unpack
 from evalpin.cas import Batch
 from evalpin.encoding import encode_lines
 from evalpin.engine import plugins
-from evalpin.engine.execute.attempt import Task, add_artifact, secrets_for
+from evalpin.engine.execute.attempts.attempt import Task, add_artifact, secrets_for
 from evalpin.engine.execute.derive import read_import
 from evalpin.engine.execute.run import HostOptions, execute, new_task
 from evalpin.engine.execute.run_records import (

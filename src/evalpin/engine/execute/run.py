@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from evalpin.engine import git, plugins
 from evalpin.engine.execute import earlier_runs
-from evalpin.engine.execute.attempt import Isolation, Task, secrets_for, toolchain_for
+from evalpin.engine.execute.attempts.attempt import Isolation, Task, secrets_for, toolchain_for
+from evalpin.engine.execute.attempts.executor import Executor, LocalExecutor
 from evalpin.engine.execute.earlier_runs import MeasuredBaseline
-from evalpin.engine.execute.executor import Executor, LocalExecutor
 from evalpin.engine.execute.resume.tidying import tidy
 from evalpin.engine.execute.run_records import DecisionInputs, new_run_id, start_record
 from evalpin.engine.execute.schedule import Observer, PreparedRun, run_to_completion
 from evalpin.engine.pin import secrets
-from evalpin.engine.pin.lock_check import check_expected, check_lock, unlisted_cases
-from evalpin.engine.pin.lock_file import LockFile
+from evalpin.engine.pin.lock.check import check_expected, check_lock, unlisted_cases
+from evalpin.engine.pin.lock.file import LockFile
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.pin.resolve import Target, resolve
 from evalpin.engine.read import related

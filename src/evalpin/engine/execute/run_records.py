@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from evalpin.cas import Batch
 from evalpin.encoding import storable
 from evalpin.engine import git
-from evalpin.engine.execute.attempt import add_artifact
+from evalpin.engine.execute.attempts.attempt import add_artifact
 from evalpin.engine.execute.notices import decision_notices, slow_falls
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store
@@ -18,7 +18,7 @@ from evalpin.engine.workflow import Workflow
 from evalpin.errors import RemoteError
 from evalpin.policies.decisions import same_decision
 from evalpin.policies.gate import decide
-from evalpin.policies.judges import relevant_validations
+from evalpin.policies.judges.trust import relevant_validations
 from evalpin.records.approved import ApprovedCases
 from evalpin.records.base import Record
 from evalpin.records.decision import GATE_REVISION, GateDecision, GateFacts, JudgeValidation

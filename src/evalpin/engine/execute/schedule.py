@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
 from evalpin import waits
-from evalpin.engine.execute.attempt import AttemptResult, Task
-from evalpin.engine.execute.executor import Executor
+from evalpin.engine.execute.attempts.attempt import AttemptResult, Task
+from evalpin.engine.execute.attempts.executor import Executor
 from evalpin.engine.execute.merge import merge_attempts
 from evalpin.engine.execute.resume.tidying import tidy
 from evalpin.engine.execute.run_records import DecisionInputs, ResultReporter, RunResult, end_records
@@ -171,7 +171,7 @@ class _Progress:
     def end(self, ended: AttemptResult) -> Task | None:
         """Records an attempt's end, and returns the next try if one is due."""
         if ended.lost:
-            from evalpin.engine.execute.lost_worker import with_kept_work
+            from evalpin.engine.execute.attempts.lost_worker import with_kept_work
 
             ended = with_kept_work(self.store, self.prepared.inputs.workflow, ended)
         task = ended.task

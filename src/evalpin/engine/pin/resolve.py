@@ -18,7 +18,7 @@ from evalpin.engine.store import Store, StoreReader
 from evalpin.engine.workflow import Workflow, load_as
 from evalpin.errors import ConfigError, NotFoundError, UnsupportedError, UsageError, suggest
 from evalpin.files.document import Document
-from evalpin.policies.checks import check_policy
+from evalpin.policies.rules.fit import check_policy
 from evalpin.records.base import Record, kind_of
 from evalpin.records.digest import Digest
 from evalpin.records.policy import GatePolicy

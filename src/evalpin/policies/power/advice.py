@@ -12,7 +12,7 @@ from evalpin.policies.power.cases_needed import (
     rough_cases,
 )
 from evalpin.policies.power.expected import cases_needed_with_looks
-from evalpin.policies.rules import interval_tests
+from evalpin.policies.rules.metric import interval_tests
 from evalpin.policies.sequential.schedule import plan_looks
 from evalpin.records.decision import Estimate
 from evalpin.records.policy import GatePolicy, MetricRule

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from evalpin.policies.fields import field_values
 from evalpin.policies.intervals.binomial import clopper_pearson
 from evalpin.policies.measurements import Evidence, Measurements
 from evalpin.policies.rule_checks import RuleCheck, check_rule, check_rules, gravest_of
+from evalpin.policies.rules.fields import field_values
 from evalpin.policies.samples import Sample
 from evalpin.policies.sequential.evidence import Stage, stages_of
 from evalpin.policies.sequential.overlap import with_overlap

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from evalpin.policies.measurements import Measurements
 from evalpin.policies.rule_checks import RuleCheck
-from evalpin.policies.rules import decide_metric
+from evalpin.policies.rules.metric import decide_metric
 from evalpin.records.policy import MetricRule
 
 EXACT = "exact_paired_difference@1"

@@ -15,7 +15,7 @@ from evalpin import __version__
 from evalpin.phrases import counted
 from evalpin.records.digest import short
 from evalpin.report import figures, looks, wording
-from evalpin.report.answers import answers
+from evalpin.report.headline.answers import answers
 from evalpin.report.history import EVERY_BRANCH, PARTS, History
 from evalpin.report.html import cases, plots, sections
 from evalpin.report.html.links import Links

@@ -25,10 +25,10 @@ from evalpin.sync.collect.survey import Roots, Survey
 from evalpin.sync.remote.bucket import in_parallel
 from evalpin.sync.remote.expiries import Expiries, reason_for
 from evalpin.sync.remote.layout import Remote
-from evalpin.sync.remote.object_sending import erase_purged
 from evalpin.sync.remote.objects import RemoteObjects
 from evalpin.sync.remote.on_demand import remote_url
 from evalpin.sync.remote.packs import RETIRED, pack_key, retired_key
+from evalpin.sync.remote.sending.objects import erase_purged
 
 _TRIES = 8
 """How often a round begins anew because another collection got in its way."""

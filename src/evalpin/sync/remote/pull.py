@@ -16,10 +16,10 @@ from evalpin.sync.checks import Refused, read_trust
 from evalpin.sync.remote.fetch import Fetcher
 from evalpin.sync.remote.layout import Remote
 from evalpin.sync.remote.name_entries import name_folder
-from evalpin.sync.remote.name_sending import settle_all_races
 from evalpin.sync.remote.objects import batched
 from evalpin.sync.remote.on_demand import remote_url
 from evalpin.sync.remote.pulled import Pulled
+from evalpin.sync.remote.sending.names import settle_all_races
 from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer, describe_fork
 
 _READ_WHOLE = 8

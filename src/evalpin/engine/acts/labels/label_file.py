@@ -9,7 +9,7 @@ from evalpin.engine.acts.labels.outputs import RunOutputs, output_of
 from evalpin.engine.acts.labels.selection import NO_VALIDATION, REVIEW_ID_START
 from evalpin.errors import ConfigError
 from evalpin.files.spreadsheet import from_cell
-from evalpin.policies.judge_error import Output
+from evalpin.policies.judges.error import Output
 from evalpin.records.scores import ScoreRow
 from evalpin.suite.rows import json_rows, read_text, table_rows
 

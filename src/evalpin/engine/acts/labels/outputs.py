@@ -9,7 +9,7 @@ from evalpin.engine.read.view import Run
 from evalpin.engine.run_log import gate_input_of
 from evalpin.engine.store import Store, StoreReader
 from evalpin.errors import UsageError, suggest
-from evalpin.policies.judge_error import Output
+from evalpin.policies.judges.error import Output
 from evalpin.records.scores import CaseDetail, ScoreRow, decode_details
 from evalpin.suite.values import fingerprint, ordered
 

@@ -4,7 +4,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evalpin.engine import plugins
-from evalpin.engine.execute.attempt import MAX_LISTING_REQUESTS, AttemptResult, Task
+from evalpin.engine.execute.attempts.attempt import MAX_LISTING_REQUESTS, AttemptResult, Task
 from evalpin.engine.execute.merge import merge_results, shard_problem, summarise_attempts
 from evalpin.engine.execute.notices import previous_scores
 from evalpin.engine.execute.run_records import DecisionInputs, RunResult, decide_on
@@ -16,7 +16,7 @@ from evalpin.engine.run_log import gate_input_of
 from evalpin.engine.store import Store
 from evalpin.phrases import counted, some
 from evalpin.policies.cases.lists import expand
-from evalpin.policies.fields import native_fields
+from evalpin.policies.rules.fields import native_fields
 from evalpin.policies.sequential.schedule import EARLY_SHARES, cases_in_order, plan_sampling
 from evalpin.records.policy import GatePolicy
 from evalpin.records.run import Place, WorkflowRun

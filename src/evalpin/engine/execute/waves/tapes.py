@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from evalpin.engine.execute.attempt import Task
+from evalpin.engine.execute.attempts.attempt import Task
 from evalpin.engine.read.provenance import drawn_on
 from evalpin.engine.read.related import producer_of
 from evalpin.engine.store import StoreReader

@@ -8,13 +8,13 @@ from evalpin.phrases import counted, some
 from evalpin.policies.decisions import gate_notices
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.report import wording
-from evalpin.report.advice import advice
 from evalpin.report.figures import counts, interval, limits_on, metric_name, number, value
-from evalpin.report.lead import Lead, Move, lead_of, level_of, moved, setbacks
-from evalpin.report.other_cells import CellSetbacks, in_other_cells
+from evalpin.report.headline.advice import advice
+from evalpin.report.headline.lead import Lead, Move, lead_of, level_of, moved, setbacks
+from evalpin.report.headline.other_cells import CellSetbacks, in_other_cells
+from evalpin.report.headline.unscored import Unscored, unscored
 from evalpin.report.run_report import RunReport
 from evalpin.report.spending import Rise
-from evalpin.report.unscored import Unscored, unscored
 
 _NAMED_MOVES, _NAMED_LOSSES = 3, 2
 _TOLD_CELLS, _NAMED_CELLS = 2, 8

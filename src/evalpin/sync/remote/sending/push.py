@@ -18,13 +18,13 @@ from evalpin.sync.checks import dependency_levels, sources_first
 from evalpin.sync.egress import BY_EGRESS, Egress, Outgoing
 from evalpin.sync.remote.bucket import in_parallel
 from evalpin.sync.remote.executions import index_executions
-from evalpin.sync.remote.expired_baselines import expired_baselines
 from evalpin.sync.remote.layout import Remote, RunEntry, act_keys, run_key
-from evalpin.sync.remote.name_sending import send_names
 from evalpin.sync.remote.notes import Leads
-from evalpin.sync.remote.object_sending import ObjectSender, erase_purged
 from evalpin.sync.remote.objects import RemoteObjects, batched
 from evalpin.sync.remote.on_demand import remote_url
+from evalpin.sync.remote.sending.expired_baselines import expired_baselines
+from evalpin.sync.remote.sending.names import send_names
+from evalpin.sync.remote.sending.objects import ObjectSender, erase_purged
 from evalpin.sync.tombstones import Tombstones
 from evalpin.sync.transfer import RUNS_PER_BATCH, Transfer
 

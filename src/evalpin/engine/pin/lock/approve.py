@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evalpin.engine.git import git
-from evalpin.engine.pin.lock_cases import Approval, approvals_for, as_listed
-from evalpin.engine.pin.lock_check import as_lines, lock_command, lock_entry, unlisted_cases
-from evalpin.engine.pin.lock_file import (
+from evalpin.engine.pin.lock.cases import Approval, approvals_for, as_listed
+from evalpin.engine.pin.lock.check import as_lines, lock_command, lock_entry, unlisted_cases
+from evalpin.engine.pin.lock.file import (
     LockFile,
     read_lock,
     read_lock_at,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from evalpin.policies.estimates import estimate
 from evalpin.policies.measurements import Measurements
 from evalpin.policies.metrics import Metric
-from evalpin.policies.rules import Reasons, reasons_that_apply
+from evalpin.policies.rules.metric import Reasons, reasons_that_apply
 from evalpin.policies.samples import CaseValue, JudgeId, Sample, judges_of, mean
 from evalpin.records.decision import Estimate, JudgeValidation
 from evalpin.records.policy import GatePolicy, MetricRule
@@ -97,7 +97,7 @@ def with_judge_error(
 
     `alpha` is the risk of this look. The labels are the same at every look, so their part is paid only once.
     """
-    from evalpin.policies.judge_error import CASES_SHARE, as_people_would_say, measured_error
+    from evalpin.policies.judges.error import CASES_SHARE, as_people_would_say, measured_error
 
     validated = [entry for judge, entry in _latest(validations).items() if judge in sample.judges]
     if not validated:

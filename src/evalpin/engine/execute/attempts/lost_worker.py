@@ -1,7 +1,7 @@
 """Lets the next try go on where an attempt stood when its worker was lost."""
 
 from evalpin.engine import plugins
-from evalpin.engine.execute.attempt import AttemptResult
+from evalpin.engine.execute.attempts.attempt import AttemptResult
 from evalpin.engine.execute.resume.adoption import salvage
 from evalpin.engine.execute.resume.orders import EarlierAttempt, Resumption, is_of_use
 from evalpin.engine.store import Store

@@ -11,9 +11,9 @@ from evalpin.engine.read.view import gravity
 from evalpin.phrases import counted
 from evalpin.records.decision import Estimate
 from evalpin.report import wording
-from evalpin.report.answers import answers
 from evalpin.report.cases import WRONG, ReportCase
 from evalpin.report.figures import limits_on, metric_name, value_and_interval
+from evalpin.report.headline.answers import answers
 from evalpin.report.history import History
 from evalpin.report.looks import extent
 from evalpin.report.matrix.table import TOTAL_COST, Field, Row

@@ -12,8 +12,8 @@ from evalpin.policies.explain import deciding_evidence
 from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.policy import Replicates
 from evalpin.report.figures import metric_name, number
+from evalpin.report.headline.unscored import unscored
 from evalpin.report.run_report import RunReport
-from evalpin.report.unscored import unscored
 
 NOTABLE_SHARE = 0.1
 """A score that moves by this share of its range deserves a look, even if there are too few cases to be sure."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from evalpin.report import wording
-from evalpin.report.answers import answers
 from evalpin.report.cases import WRONG
-from evalpin.report.lead import overlooked
+from evalpin.report.headline.answers import answers
+from evalpin.report.headline.lead import overlooked
 from evalpin.report.run_report import RunReport
 from evalpin.report.text import line
 

@@ -13,9 +13,9 @@ from evalpin.findings import Progress
 from evalpin.records.digest import Digest
 from evalpin.records.run import RunId
 from evalpin.sync.egress import Outgoing
-from evalpin.sync.remote.hints import Hints
 from evalpin.sync.remote.layout import Remote
 from evalpin.sync.remote.objects import RemoteObjects
+from evalpin.sync.remote.sending.hints import Hints
 from evalpin.sync.transfer import Transfer, note_withheld
 
 

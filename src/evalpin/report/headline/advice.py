@@ -6,13 +6,13 @@ from typing import NamedTuple
 from evalpin.phrases import counted, some
 from evalpin.policies.decisions import can_sign_off
 from evalpin.policies.explain import deciding_evidence, obstacles
-from evalpin.policies.rules import interval_tests
+from evalpin.policies.rules.metric import interval_tests
 from evalpin.records.decision import Estimate, GateDecision, RuleResult
 from evalpin.records.policy import MetricRule
 from evalpin.report.figures import metric_name, value
-from evalpin.report.lead import overlooked, unwatched
+from evalpin.report.headline.lead import overlooked, unwatched
+from evalpin.report.headline.unscored import unscored
 from evalpin.report.run_report import RunReport
-from evalpin.report.unscored import unscored
 
 _NAMED = 2
 

@@ -10,7 +10,7 @@ from typing import Literal
 from evalpin.encoding import canonical
 from evalpin.engine.pin import snapshot
 from evalpin.engine.pin.diff import compare, describe
-from evalpin.engine.pin.lock_file import (
+from evalpin.engine.pin.lock.file import (
     LOCK_FILE,
     LockedCell,
     LockedPart,

@@ -7,7 +7,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Protocol
 
-from evalpin.engine.execute.attempt import AttemptResult, Task, perform
+from evalpin.engine.execute.attempts.attempt import AttemptResult, Task, perform
 from evalpin.engine.store import Store
 from evalpin.errors import UsageError
 from evalpin.records.run import RunId

@@ -128,7 +128,7 @@ def _answers(report: "RunReport") -> Iterator[str]:
     """Yields the headline of a comparison. Without one, the rules' own sentences say it all."""
     if not _is_compared(report.run) or not report.run.gate or not report.run.log.succeeded:
         return
-    from evalpin.report.answers import answers
+    from evalpin.report.headline.answers import answers
 
     for answer in answers(report):
         yield wrapped("  ", line(f"{answer.question.rstrip('?')}: {answer.short}. {answer.long}"), "    ")

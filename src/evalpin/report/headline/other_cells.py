@@ -6,10 +6,10 @@ from typing import NamedTuple
 from evalpin.engine.read.view import Run
 from evalpin.engine.store import StoreReader
 from evalpin.errors import EvalpinError
-from evalpin.report.lead import moved, overlooked, setbacks
+from evalpin.report.headline.lead import moved, overlooked, setbacks
+from evalpin.report.headline.unscored import unscored
 from evalpin.report.run_report import RunReport, gravest_first
 from evalpin.report.text import cell_name
-from evalpin.report.unscored import unscored
 
 
 class CellSetbacks(NamedTuple):

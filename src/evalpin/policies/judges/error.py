@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from evalpin.policies.intervals.binomial import clopper_pearson
 from evalpin.policies.intervals.judge_error import Range, people_difference, people_rate
-from evalpin.policies.rules import interval_tests
+from evalpin.policies.rules.metric import interval_tests
 from evalpin.records.decision import Estimate, JudgeError, JudgeValidation, VerdictCounts
 from evalpin.records.policy import MetricRule
 

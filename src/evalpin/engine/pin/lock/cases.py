@@ -8,7 +8,7 @@ from itertools import cycle
 from typing import Any
 
 from evalpin.encoding import canonical
-from evalpin.engine.pin.lock_file import LockedCases
+from evalpin.engine.pin.lock.file import LockedCases
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.read.baselines import stopped_early
 from evalpin.engine.run_log import RunLog, gate_input_of

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from evalpin.cas import Batch
 from evalpin.encoding import storable
 from evalpin.engine import plugins
+from evalpin.engine.execute.attempts.toolchain import ToolchainChooser
+from evalpin.engine.execute.attempts.warm_up import build_closing_models
 from evalpin.engine.execute.resume.orders import Resumption
 from evalpin.engine.execute.resume.unfinished import kept_folder
 from evalpin.engine.execute.scratch import attempt_folder, swept_if_killed
 from evalpin.engine.execute.timings import without_timings
-from evalpin.engine.execute.toolchain import ToolchainChooser
-from evalpin.engine.execute.warm_up import build_closing_models
 from evalpin.engine.execute.workspace.provide import workspace_for
 from evalpin.engine.pin import secrets, snapshot
 from evalpin.engine.read.provenance import declaration_in
@@ -24,7 +24,7 @@ from evalpin.engine.store import Store
 from evalpin.engine.workflow import Workflow
 from evalpin.errors import UsageError
 from evalpin.ledger.keys import key_file
-from evalpin.policies.fields import native_values
+from evalpin.policies.rules.fields import native_values
 from evalpin.records.digest import PREFIX, Digest
 from evalpin.records.run import EvidenceArtifact, FrameworkAttempt, Place, Provenance, RunId, Status, Usage
 from evalpin.records.workflow import AllowList, EnvironmentVersion
@@ -194,7 +194,7 @@ def perform(
             output = run_attempt(runner, job, options, folder / "attempt", plugins.reader)
         notices = list(code.notices)
         if not task.replay and _has_trouble(output):
-            from evalpin.engine.execute.unpinned import unpinned_files
+            from evalpin.engine.execute.attempts.unpinned import unpinned_files
 
             notices += unpinned_files(task.project, workflow.runner.workdir, workspace, output)
         return _store_output(store, task, workflow, output, notices)
@@ -272,7 +272,7 @@ def _store_output(
             artifacts.append(EvidenceArtifact(**fields, object=digest, size=size, attempt=task.attempt))
     usage, calls = None, output.case_usage
     if results and (calls or "usage" in results.extracts):
-        from evalpin.engine.execute.usage import total_usage, untied_calls, with_case_usage
+        from evalpin.engine.execute.attempts.usage import total_usage, untied_calls, with_case_usage
 
         usage = total_usage(results, calls, is_resumed=bool(task.resumption))
         if calls:

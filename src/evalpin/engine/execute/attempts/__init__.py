@@ -1,0 +1,1 @@
+"""One attempt, from digests to stored evidence, and where it runs."""

@@ -1,0 +1,1 @@
+"""Single rules, on a metric or on a field, and whether they fit what they name."""

@@ -1,0 +1,1 @@
+"""Pushing: what a store sends to a remote, and in which order."""
