@@ -86,6 +86,8 @@ nav:
       - policy.md
       - scores.md
       - store-format.md
+      - tape-format.md
+      - remote-format.md
       - limits.md
       - performance.md
       - robustness.md

@@ -1,4 +1,4 @@
-"""The tape: one attempt's requests and responses as JSON Lines. `docs/tape.md` defines the format."""
+"""The tape: one attempt's requests and responses as JSON Lines. `docs/tape-format.md` defines the format."""
 
 import base64
 import json

@@ -1,1 +1,1 @@
-"""`gc --remote`: expiring runs at a remote, beside running jobs and with no lock. `docs/retention.md` has the rules."""
+"""`gc --remote`: expiring runs at a remote, beside running jobs and with no lock. `docs/remote-format.md` has the rules."""

@@ -1,4 +1,4 @@
-"""The layout of a remote: which key holds which events. `docs/sharing.md` describes it."""
+"""The layout of a remote: which key holds which events. `docs/remote-format.md` describes it."""
 
 import re
 import secrets
