@@ -57,6 +57,7 @@ nav:
       - extending.md
   - Work without one:
       - suite.md
+      - evaluators.md
       - judges.md
       - oloproof.md
   - Run it again:
