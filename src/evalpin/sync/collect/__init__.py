@@ -1,1 +1,1 @@
-"""`gc --remote`: expiring runs at a remote, beside running jobs and with no lock. `docs/remote-format.md` has the rules."""
+"""`gc --remote`: expiring runs beside running jobs, with no lock. `docs/remote-format.md` has the rules."""
