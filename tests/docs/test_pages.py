@@ -1,5 +1,7 @@
 """The commands in the README and the guides do what the pages say."""
 
+import re
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from docs_support import idle_blocks, pages, sessions
 from support import ROOT
 
+TUTORIAL = ROOT / "docs/start.md"
 PAGE = """\
 ```sh
 not-run-before-a-session-begins
@@ -42,7 +45,7 @@ not a command
 @pytest.mark.sandbox
 @pytest.mark.parametrize(
     "page",
-    [page for page in pages() if "<!-- test: " in page.read_text("utf-8")],
+    [page for page in pages() if page != TUTORIAL and "<!-- test: " in page.read_text("utf-8")],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_commands_of_a_page_work(page, tmp_path_factory):
@@ -51,6 +54,23 @@ def test_the_commands_of_a_page_work(page, tmp_path_factory):
     for session in found:
         code, transcript = session.play(tmp_path_factory.mktemp("page"))
         assert code == 0, transcript
+        assert session.not_printed(transcript) == [], transcript
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_the_tutorial_works_and_pays_only_for_the_calls_that_a_run_lacks(tmp_path):
+    (session,) = sessions(TUTORIAL.read_text("utf-8"))
+    before = [
+        f"ln -s {shlex.quote(str(ROOT))} evalpin",  # the reader's clone
+        "unset OPENAI_BASE_URL; export STAND_IN_PORT=0",
+        "trap 'python stand_in.py stop' EXIT",
+    ]
+    code, transcript = replace(session, script=[*before, *session.script, "trap - EXIT"]).play(tmp_path)
+    assert code == 0, transcript
+    assert session.not_printed(transcript) == [], transcript
+    *_, interrupted, resumed, replayed = re.findall(r"^(\d+) calls answered$", transcript, re.MULTILINE)
+    assert (interrupted, resumed, replayed) == ("50", "10", "0")
 
 
 @pytest.mark.slow
@@ -93,3 +113,14 @@ def test_another_exit_code_fails_the_page(command, tmp_path):
     (session,) = sessions(PAGE.replace("(exit 3)  # exits 3", command))
     code, transcript = session.play(tmp_path)
     assert code == 1 and "line 23 exited" in transcript
+
+
+@pytest.mark.parametrize(
+    ("shown", "holds"),
+    [("10 calls in run 0123456789ab", True), ("10 calls ...", True), ("0 calls ...", False), ("10", False)],
+)
+def test_output_that_a_page_shows_must_have_been_printed(shown, holds, tmp_path):
+    commands = "```sh\necho 10 calls in run fedcba987654\n```"
+    (session,) = sessions(f"<!-- test: empty -->\n{commands}\n<!-- shows: output -->\n```text\n{shown}\n```")
+    _, transcript = session.play(tmp_path)
+    assert session.not_printed(transcript) == ([] if holds else [shown])

@@ -35,5 +35,6 @@ def test_the_pages_outside_the_site_link_to_files_that_exist(page):
     assert [target for target in targets if not (ROOT / target).exists()] == []
 
 
-def test_the_ci_guide_quotes_the_example_that_is_tested():
-    assert (ROOT / "examples/ci/github.yml").read_text() in (ROOT / "docs/ci.md").read_text("utf-8")
+@pytest.mark.parametrize(("page", "example"), [("ci.md", "github.yml"), ("start.md", "github-model.yml")])
+def test_a_guide_quotes_the_ci_example_that_is_tested(page, example):
+    assert (ROOT / "examples/ci" / example).read_text() in (ROOT / "docs" / page).read_text("utf-8")

@@ -5,9 +5,11 @@
     <!-- test: F, without: a.yaml -->  without these files of the folder
     <!-- file: release.yaml -->        writes the next fenced block, of any language, to this file
     <!-- skip: the reason -->          leaves the next fenced block out
+    <!-- shows: output -->             the commands since the last such block printed the next block's lines
 
 Every other `sh` block of a session is run, in order, by one bash. A command has to exit 0, or with the code
 that a trailing `# exits N` gives. The folder is a git repository with its files committed on `main`.
+In shown output, `...` stands for anything, and a run's id or a port for any other.
 """
 
 import os
@@ -24,12 +26,14 @@ from frameworks_support import tool
 from support import EVALPIN, ROOT, Project
 
 _PIECE = re.compile(
-    r"^ *<!-- (?P<mark>test|file|skip): (?P<value>[^\n]*?) -->"
+    r"^ *<!-- (?P<mark>test|file|skip|shows): (?P<value>[^\n]*?) -->"
     r"|^(?P<fence> *`{3,})(?P<language>\w*)[^\n]*\n(?P<body>.*?)^(?P=fence)$",
     re.MULTILINE | re.DOTALL,
 )
 _INSTALL = re.compile(r"^(?:pip|npm) install .*", re.MULTILINE)
 _EXPECT = """expect() { [ "$1" = "$2" ] || { echo "line $3 exited $1, not $2"; exit 1; }; }"""
+_SHOWN = "# the output is shown at line {}"
+_VARYING = re.compile(r"\.\.\.|\b[0-9a-f]{12}\b|(?<=127\.0\.0\.1:)\d+")
 _IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -44,6 +48,7 @@ class Session:
     tools: list[str] = field(default_factory=list)
     without: list[str] = field(default_factory=list)
     script: list[str] = field(default_factory=list)
+    shown: dict[int, str] = field(default_factory=dict)
 
     def play(self, folder):
         """Returns the exit code, and a transcript that ends with the line that went wrong."""
@@ -73,6 +78,18 @@ class Session:
         )
         return done.returncode, done.stdout
 
+    def not_printed(self, transcript):
+        """The lines that the page shows as output, and that the transcript lacks at their place."""
+        lacking = []
+        for line, block in self.shown.items():
+            output, _, transcript = transcript.partition(_SHOWN.format(line) + "\n")
+            for shown in filter(str.strip, block.splitlines()):
+                if match := re.search(_pattern(shown), output, re.MULTILINE):
+                    output = output[match.end() :]
+                else:
+                    lacking.append(shown)
+        return lacking
+
 
 def pages():
     return [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -93,6 +110,9 @@ def sessions(text):
         if found and mark == "file":
             folder, file = shlex.quote(str(Path(value).parent)), shlex.quote(value)
             found[-1].script.append(f"mkdir -p {folder} && printf %s {shlex.quote(body)} >{file}")
+        elif found and mark == "shows":
+            found[-1].script.append(_SHOWN.format(line))
+            found[-1].shown[line] = body
         elif found and mark != "skip" and piece["language"] == "sh":
             found[-1].script += _checked(_INSTALL.sub("", body), line + 1)
         mark = None
@@ -108,6 +128,12 @@ def idle_blocks(text):
         if piece["language"] == "sh" and mark != "skip":
             yield text.count("\n", 0, piece.start()) + 1
         mark = piece["mark"]
+
+
+def _pattern(shown):
+    """Matches a whole line of output, however it is indented or folded."""
+    words = (".*?".join(map(re.escape, _VARYING.split(word))) for word in shown.split())
+    return r"^ *" + r"\s+".join(words) + r" *$"
 
 
 def _checked(block, first_line):
