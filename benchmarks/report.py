@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import EVALPIN, ROOT, alternate, describe, measure, row
+from harness import EVALPIN, ROOT, alternate, describe, measure
+from tables import header, line
 
 sys.path.insert(0, str(ROOT / "tests" / "helpers"))
 from browser_support import chromium
@@ -47,11 +48,11 @@ def benchmark(browser, folder, cases):
     (cost,) = alternate(lambda: measure([EVALPIN, "report", "-o", "report.html"], folder, env), rounds=3)
     page = folder / "report.html"
     seconds = statistics.median(seconds_until_usable(browser, page) for _ in range(5))
-    usable = f"{page.stat().st_size / 1e6:.1f} MB page, usable in Chromium after {seconds:.2f} s"
-    row(f"HTML report of {cases:,} cases against a baseline", describe(cost), result=usable)
+    line(f"{cases:,}", describe(cost), f"{page.stat().st_size / 1e6:.1f} MB", f"{seconds:.2f} s")
 
 
 if __name__ == "__main__":
+    header("Cases", "Writing the report", "Size of the page", "Usable in Chromium after")
     with chromium() as browser:
         for cases in (10_000, 100_000):
             with tempfile.TemporaryDirectory() as scratch:

@@ -2,7 +2,8 @@
 
     python benchmarks/run_all.py [NAME...]
 
-The page lists them: each table stands between `<!-- bench: NAME -->` and `<!-- end -->`.
+The page lists them: each table stands between `<!-- bench: NAME -->` and `<!-- end -->`. A script prints rows
+for the four usual columns, or whole tables with `tables.py`.
 """
 
 import compileall
@@ -33,7 +34,8 @@ def table(name):
         [sys.executable, ROOT / "benchmarks" / f"{name}.py"], stdout=subprocess.PIPE, text=True, check=True
     )
     print(done.stdout, flush=True)
-    return HEADER + done.stdout
+    has_header = "\n|---" in done.stdout
+    return done.stdout.lstrip() if has_header else HEADER + done.stdout
 
 
 def rewrite(name, text):

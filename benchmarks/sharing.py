@@ -9,7 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 from core import DVC, QUIET, dvc_project, pinning_project, with_small_files
-from harness import EVALPIN, ROOT, alternate, compare, measure, row
+from harness import EVALPIN, ROOT, alternate, describe, measure
+from tables import header, line
 
 sys.path.append(str(ROOT / "tests" / "helpers"))
 
@@ -23,9 +24,7 @@ def requests(port, argv, folder):
     with Proxy(port) as proxy:
         measure(argv, folder, s3_environment(proxy.server_port))
     kinds = Counter("LIST" if "list-type" in path else method for method, path in proxy.requests)
-    return f"{kinds.total()} requests: " + ", ".join(
-        f"{count} {kind}" for kind, count in sorted(kinds.items())
-    )
+    return f"{kinds.total()} ({', '.join(f'{count} {kind}' for kind, count in sorted(kinds.items()))})"
 
 
 def small_files(scratch, port):
@@ -42,8 +41,14 @@ def small_files(scratch, port):
         return measure([DVC, "push"], peer, env)
 
     pushed, theirs = alternate(lambda: measure([EVALPIN, "push", next(URLS)], ours, env), dvc_push, rounds=3)
-    compare("push 10,000 files of 4 KB", pushed, "`dvc push`", theirs)
-    row("the same, counted", requests(port, [EVALPIN, "push", next(URLS)], ours))
+    header("Work", "`evalpin push`", "`dvc push`", "DVC's time over Evalpin's", "Evalpin's requests")
+    line(
+        "push 10,000 files of 4 KB",
+        describe(pushed),
+        describe(theirs),
+        f"{theirs.seconds / pushed.seconds:.1f}x",
+        requests(port, [EVALPIN, "push", next(URLS)], ours),
+    )
 
 
 if __name__ == "__main__":

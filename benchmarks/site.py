@@ -14,9 +14,10 @@ import time
 from pathlib import Path
 
 import psutil
-from harness import EVALPIN, ROOT, measure, row
+from harness import EVALPIN, ROOT, measure
 from ledger import generate
 from report import write_scores
+from tables import header, line
 
 import evalpin
 
@@ -54,7 +55,7 @@ def benchmark(browser, folder, runs, cases):
     try:
         start = time.perf_counter()
         url, server = json.loads(process.stdout.readline())["data"]["url"], psutil.Process(process.pid)
-        row(f"`serve` starts on {runs:,} runs", f"{time.perf_counter() - start:.2f} s")
+        started = time.perf_counter() - start
         page = browser.new_page()
         page.set_default_timeout(600_000)
         page.goto(f"{url}?workflow=command")
@@ -68,12 +69,13 @@ def benchmark(browser, folder, runs, cases):
             ("all its cases, searched", f"run-{large}.html?q=depot+case-99", ".case-link"),
             ("one case", f"case.html?run={large}&id=case-990", "[rel=next]"),
         ]
+        header("Page", "First visit", "Later visits", "The server's CPU time in a later visit")
         for name, address, selector in pages:
             (first, _), *warm = (visit(page, server, url + address, selector) for _ in range(1 + ROUNDS))
             seconds, cpu = (statistics.median(column) for column in zip(*warm, strict=True))
-            ours = f"{seconds:.2f} s, of which the server's CPU {cpu:.2f} s"
-            row(name, ours, f"the first visit: {first:.2f} s", "within 1 s" if seconds <= 1 else "over 1 s")
-        row("the server's memory after that", f"{server.memory_info().rss / 2**20:,.0f} MB")
+            line(name, f"{first:.2f} s", f"{seconds:.2f} s", f"{cpu:.2f} s")
+        megabytes = server.memory_info().rss / 2**20
+        print(f"\nThe server starts in {started:.2f} s, and holds {megabytes:,.0f} MB after these visits.")
     finally:
         process.send_signal(signal.SIGINT)
         process.wait()

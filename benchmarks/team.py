@@ -17,7 +17,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import EVALPIN, ROOT, measure, row
+from harness import EVALPIN, ROOT, measure
+from tables import header, line
 
 sys.path.append(str(ROOT / "tests" / "helpers"))
 
@@ -108,12 +109,16 @@ def spent_on(arguments, team, url, port):
 
 
 def history(team, url, port):
+    """Returns a row of what it costs to read the whole bucket, and to write its history page."""
+
     def pull(*options):
         shutil.rmtree(team.store, ignore_errors=True)
         return spent_on(["pull", url, *options], team, url, port)
 
     def describe(spent):
-        return f"{spent.requests.total():,} requests, {spent.megabytes:.1f} MB"
+        return (
+            f"{spent.requests.total():,} requests, {spent.megabytes:,.1f} MB, {spent.cpu_seconds:.1f} CPU s"
+        )
 
     full = pull()
     again = spent_on(["pull"], team, url, port)
@@ -121,22 +126,11 @@ def history(team, url, port):
     page = team.store.with_name("history.html")
     shown = min(team.jobs, MOST_IN_A_HISTORY)
     report = spent_on(["report", "--history", "--limit", shown, "-o", page], team, url, port)
-    ratios = report.requests.total() / full.requests.total(), report.megabytes / full.megabytes
-    row(
-        f"history of {shown:,} of {team.jobs:,} runs, after `pull --events-only` ({describe(events)})",
-        describe(report),
-        f"a full pull: {describe(full)}",
-        "{:.2f}x its requests, {:.2f}x its bytes".format(*ratios),
-    )
-    row(
-        f"`pull` of {team.jobs:,} runs with nothing new",
-        f"{again.requests.total():,} requests, {again.cpu_seconds:.1f} CPU s",
-        f"the first: {full.cpu_seconds:.1f} CPU s",
-    )
+    return f"{team.jobs:,}", *map(describe, (full, again, events, report))
 
 
-def fresh_job(team, url, port, first):
-    """Prints the median of several jobs, beside that on the smallest bucket. Returns its requests and CPU time."""
+def fresh_job(team, url, port):
+    """Returns a row with the median of several jobs."""
     jobs = []
     for _ in range(ROUNDS):
         team.merge()
@@ -146,28 +140,21 @@ def fresh_job(team, url, port, first):
     middle = jobs[ROUNDS // 2]
     kinds = sum((spent.requests for spent in middle.values()), Counter())
     seconds = statistics.median(sum(spent.cpu_seconds for spent in job.values()) for job in jobs)
-    steps = ", ".join(f"{name} {spent.requests.total()}" for name, spent in middle.items())
-    growth = (
-        ""
-        if not first
-        else f"{kinds.total() / first[0]:.2f}x the requests, {seconds / first[1]:.2f}x the CPU"
-    )
-    row(
-        f"a fresh job after {team.jobs:,} others",
-        f"{kinds.total()} requests ({steps}), {seconds:.1f} CPU s",
-        ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())),
-        growth,
-    )
-    return kinds.total(), seconds
+    by_step = (spent.requests.total() for spent in middle.values())
+    by_kind = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
+    return f"{team.jobs:,}", *by_step, f"{kinds.total()} ({by_kind})", f"{seconds:.1f} s"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, s3_server(Path(name)) as port:
         os.environ.update(s3_environment(port), XDG_CONFIG_HOME=name)
-        team, first = Team(Path(name)), None
+        team, histories = Team(Path(name)), []
+        header("Earlier jobs", *(f"Requests of `{name}`" for name in JOB), "All requests", "CPU time")
         for size in sorted(map(int, sys.argv[1:] or SIZES)):
             team.work_until(size)
             url = team.upload()
-            history(team, url, port)
-            cost = fresh_job(team, url, port, first)
-            first = first or cost
+            histories.append(history(team, url, port))
+            line(*fresh_job(team, url, port))
+        header("Runs", "A first `pull`", "A second `pull`", "`pull --events-only`", "A history after that")
+        for cells in histories:
+            line(*cells)
