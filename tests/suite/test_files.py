@@ -28,6 +28,7 @@ TABLE = (
     'a,"Say ""hi"", twice;\nthen stop",héllo,1\n'
     '007,[urgent]\u2028now,"{""n"": [1]}",\n'
 )
+HEADER = TABLE.partition("\n")[0]
 
 
 def cases(tmp_path, name, content):
@@ -47,8 +48,12 @@ def cases(tmp_path, name, content):
         ("d.csv", "sep=;\n" + TABLE.replace(",", ";").replace('""; twice', '"", twice')),
         ("d.tsv", TABLE.replace(",", "\t").replace('""\t twice', '"", twice')),
         ("d.csv", TABLE.replace("007,", "id,input.q,expected,metadata.tier.x\n007,")),
+        ("d.csv", TABLE.replace(HEADER, HEADER.upper())),
+        ("d.csv", TABLE.replace(HEADER, HEADER.title())),
+        ("d.csv", "," + TABLE.replace("\na,", "\n0,a,").replace("\n007,", "\n1,007,")),
+        ("d.jsonl", CLEAN.replace('"id"', '"ID"').replace('"expected"', '"Expected"')),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_dataset_as_people_save_it(tmp_path, name, content):
     expected = [(row["id"], row["input"], row["expected"], row.get("metadata", {}), None) for row in ROWS]
@@ -85,6 +90,29 @@ def test_a_cell_that_looks_like_rows_is_read_where_all_cells_are_quoted(tmp_path
 def test_cells_are_text_unless_their_column_says_json(tmp_path):
     [case] = cases(tmp_path, "d.csv", "id,input,expected.label:json,expected.n:json\n1,42,TRUE,1.5\n")
     assert case[:3] == ("1", "42", {"label": True, "n": 1.5})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("d.csv", "id,input,expected,Checked by,no.,input_tokens\na,1,2,QA,7,9\n"),
+        (
+            "d.jsonl",
+            '{"id": "a", "input": "1", "expected": "2", "checked_by": "QA", "no.": "7", "input_tokens": "9"}',
+        ),
+    ],
+    ids=["table", "lines"],
+)
+def test_other_columns_are_kept_as_metadata_and_pointed_out(tmp_path, name, content):
+    metadata = {"checked_by": "QA", "no.": "7", "input_tokens": "9"}
+    assert cases(tmp_path, name, content) == [("a", "1", "2", metadata, None)]
+    [notice] = Dataset.read(str(tmp_path / name), name).notices()
+    assert f"{name} also has 'checked_by', 'no.', 'input_tokens'. That is kept as metadata" in notice
+
+
+def test_a_key_after_a_dot_keeps_its_own_capitals(tmp_path):
+    [case] = cases(tmp_path, "d.csv", "Input.userName,input.URL\na,b\n")
+    assert case[1] == {"userName": "a", "URL": "b"}
 
 
 GOOD = '{"id": "a", "input": 1}\n'
@@ -135,10 +163,17 @@ GOOD = '{"id": "a", "input": 1}\n'
         ("d.csv", "input,input.q\na,b\n", "d.csv:2: the column 'input.q' overlaps"),
         ("d.csv", 'id,input:json\n1,"1,5"\n', "d.csv:2: input:json: '1,5' is not JSON"),
         ("d.csv", 'id,input\n1,"{""q"": 1"\n', "d.csv:2: input: "),
-        ("d.csv", "ID,INPUT.TEXT\n1,a\n", "d.csv:1: the column 'INPUT.TEXT' is ambiguous"),
+        ("d.csv", "Id,Input.UserName\n1,a\n", "d.csv:1: the column 'Input.UserName' is ambiguous"),
+        ("d.csv", "input,Expected Output\na,b\n", "'expected_output'; did you mean 'expected'?"),
+        ("d.csv", "input,group\na,b\n", "d.csv:2: unknown key 'group'; did you mean 'group_id'?"),
+        ("d.csv", "input,expected,answer\na,b,\nc,,d\n", "d.csv:3: unknown key 'answer', found only in rows"),
+        ("d.csv", "input,note,metadata.note\na,b,c\n", "d.csv:2: the key 'note' is given twice"),
+        ("d.csv", ",input\nrefund,a\n", "d.csv:2: a cell stands under no header"),
+        ("d.jsonl", '{"input": 1, "Input": 2}', "d.jsonl:1: the key 'input' is given twice"),
+        ("d.jsonl", '{"question": 1}', "d.jsonl:1: the row has no input"),
         ("d.csv", "question,answer\na,b\n", "found no header line"),
     ],
-    ids=range(28),
+    ids=range(35),
 )
 def test_a_bad_dataset_names_its_line(tmp_path, name, content, message):
     with pytest.raises(ConfigError) as caught:

@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from evalpin.errors import ConfigError, suggest
+from evalpin.errors import ConfigError
+from evalpin.suite.other_keys import KEYS, OtherKeys
 from evalpin.suite.rows import json_rows, parse_json, read_text, table_rows
 from evalpin.suite.values import MAX_VALUE_DEPTH, fingerprint, ordered
 
-KEYS = ("id", "input", "expected", "metadata", "group_id")
 _KNOWN = frozenset(KEYS)
-_NOT_SUPPORTED = ("time_order", "initial_state")
+_LEVELS = {"input": MAX_VALUE_DEPTH, "expected": MAX_VALUE_DEPTH, "metadata": 1}
+"""How many of the dots in a column's name open an object. In any other column, a dot is part of the name."""
 
 
 class Case(NamedTuple):
@@ -31,9 +32,12 @@ class Dataset:
         self.name = name
         self.cases: list[Case] = []
         self._without_id = 0
+        self._other_keys = OtherKeys()
         lines: dict[str, int] = {}
         for line, row in rows:
             try:
+                if not _KNOWN.issuperset(row):
+                    row = self._other_keys.sort_out(row, line)
                 case = self._case(row, line)
                 if (first := lines.setdefault(case.id, line)) != line:
                     what = f"the id {case.id!r}" if "id" in row else "this row, which has no id,"
@@ -43,6 +47,9 @@ class Dataset:
             self.cases.append(case)
         if not self.cases:
             raise self.error(1, "the dataset holds no cases")
+        has_references = any(case.expected is not None for case in self.cases)
+        if has_references and (doubt := self._other_keys.in_place_of_expected()):
+            raise self.error(*doubt)
 
     @classmethod
     def read(cls, path: str, name: str) -> Dataset:
@@ -56,6 +63,13 @@ class Dataset:
 
     def notices(self) -> list[str]:
         notices = []
+        if others := list(self._other_keys.first_lines):
+            names = ", ".join(f"{key!r:.40}" for key in others[:5]) + (" and more" if len(others) > 5 else "")
+            notices.append(
+                f"{self.name} also has {names}. That is kept as metadata: the system is not given it, and it is "
+                "no reference. Put it under 'input' or 'expected' if it should be, or under 'metadata' to end "
+                "this notice."
+            )
         if self._without_id:
             notices.append(
                 f"{self._without_id} rows of {self.name} have no id. Each is named by a hash of its content, "
@@ -74,14 +88,8 @@ class Dataset:
         return notices
 
     def _case(self, row: dict[str, Any], line: int) -> Case:
-        if not _KNOWN.issuperset(row):
-            key = next(key for key in row if key not in _KNOWN)
-            if key in _NOT_SUPPORTED:
-                raise ValueError(f"the key {key!r} is not supported")
-            advice = f"{suggest(key, KEYS)} (other data belongs under 'metadata')"
-            raise ValueError(f"unknown key {key!r}; {advice}")
         if row.get("input") is None:
-            raise ValueError("the row has no input")
+            raise ValueError("the row has no input; the key 'input' holds what the system is given")
         metadata = row.get("metadata")
         if metadata is not None and not isinstance(metadata, dict):
             raise ValueError("metadata should be a JSON object")
@@ -108,7 +116,7 @@ def _nested(rows: Iterable[tuple[int, dict[str, str]]], name: str) -> Iterable[t
         row: dict[str, Any] = {}
         for column, text in cells.items():
             path = column.removesuffix(":json")
-            *outer, key = path.split(".", 1 if path.startswith("metadata.") else MAX_VALUE_DEPTH)
+            *outer, key = path.split(".", _LEVELS.get(path.partition(".")[0], 0))
             place = row
             for step in outer:
                 place = place.setdefault(step, {}) if isinstance(place, dict) else place

@@ -69,7 +69,8 @@ def table_rows(text: str, name: str, keys: Collection[str]) -> Rows:
         raise error_at(1, f"found no header line that names columns such as {', '.join(keys)}")
     header = list(map(_column, written))
     for column, normal in zip(written, header, strict=True):
-        if normal not in (column, normal.lower()):
+        head, _, rest = normal.partition(".")
+        if head in keys and normal != column and rest[:1].isupper():
             advice = f"letter case counts after the dot, so write {normal.lower()!r} or {normal!r}"
             raise error_at(start, f"the column {column!r} is ambiguous; {advice}")
     if repeated := tables.repeated(filter(None, header)):
@@ -83,6 +84,8 @@ def table_rows(text: str, name: str, keys: Collection[str]) -> Rows:
                 "quote every cell of the row or use JSON Lines",
             )
         filled = {index: text for index, cell in enumerate(row.cells) if (text := cell.strip())}
+        if not header[0] and filled.get(0, "").isdecimal():
+            del filled[0]  # the row's number, as pandas and R write it
         if any(index >= len(header) or not header[index] for index in filled):
             advice = f"name each column, and quote cells that hold {delimiter!r}"
             raise error_at(row.first, f"a cell stands under no header; {advice}")
@@ -94,9 +97,15 @@ def table_rows(text: str, name: str, keys: Collection[str]) -> Rows:
 
 
 def _column(written: str) -> str:
-    """A column's normal name: `Group ID` and `groupId` are `group_id`. What follows a dot keeps its spelling."""
+    """A column's normal name. What follows a dot keeps its spelling, but not in `INPUT.TEXT` or `Input.Text`."""
     head, dot, rest = written.partition(".")
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", head).lower() + dot + rest
+    is_capitalised = written in (written.upper(), written.title())
+    return normal_name(head) + dot + (rest.lower() if is_capitalised else rest)
+
+
+def normal_name(written: str) -> str:
+    """`Group ID` and `groupId` are `group_id`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", written).lower()
 
 
 def _finite(text: str) -> Any:
