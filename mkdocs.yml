@@ -33,6 +33,7 @@ nav:
       - green.md
       - comparison.md
       - adoption.md
+      - upgrade.md
   - Gate a change:
       - ci.md
       - baselines.md
