@@ -7,12 +7,12 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar
 
 from evalpin.cas import Cas, CasReader
+from evalpin.engine.gate_inputs import RecentGateInputs
 from evalpin.engine.run_log import RunLog
 from evalpin.errors import (
     MissingObjectError,
@@ -99,8 +99,7 @@ class StoreReader:
         """What was looked for and may be at the remote. `Store.fetch_for` acts on it."""
         self.notify: Callable[[str], None] = _log_warning
         """Is told when a reference means something that the caller may not expect."""
-        self.decode_gate_input = lru_cache(maxsize=2)(GateInput.decode)
-        """One command looks at a run's rows, and its baseline's, several times. Do not change what it returns."""
+        self.gate_inputs = RecentGateInputs()
 
     def require(self, digests: Iterable[Digest]) -> None:
         """Raises MissingObjectError, with the reason if a tombstone gives one, unless all these are here."""
@@ -122,7 +121,10 @@ class StoreReader:
         return kind.decode(self.read(digest))
 
     def gate_input(self, digest: Digest) -> GateInput:
-        return self.decode_gate_input(self.read(digest))
+        if digest in self.gate_inputs:  # It may have been removed or damaged since it was decoded.
+            self.require([digest])
+            self.cas.check(digest)
+        return self.gate_inputs.get(digest, lambda: self.read(digest))
 
     def acts(self, kind: type[R]) -> list[R]:
         return [kind.from_json(event.payload) for event in self.ledger.acts(kind)]
@@ -269,7 +271,7 @@ class Store(StoreReader):
         asked: set[Wanted] = set()
         while True:
             reader = _OneReading(self.root, self.cas, self.ledger)
-            reader.decode_gate_input = self.decode_gate_input
+            reader.gate_inputs = self.gate_inputs
             try:
                 result = read(reader, *args, **kwargs)
             except (StoreError, NotFoundError):

@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 HEADER_WITHIN_LINES = 50
@@ -31,11 +32,11 @@ def possible_headers(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]
 
 
 def csv_rows(
-    lines: Sequence[str], after: int, delimiter: str, error_at: Callable[[int, str], Exception]
+    lines: Iterable[str], after: int, delimiter: str, error_at: Callable[[int, str], Exception]
 ) -> Iterator[CsvRow]:
     """The rows below the line `after`. `error_at` makes the caller's exception from a line and a cause."""
     csv.field_size_limit(2**31 - 1)  # the callers limit the size of the whole file
-    reader = csv.reader(lines[after:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(islice(lines, after, None), delimiter=delimiter, skipinitialspace=True, strict=True)
     first = after + 1
     try:
         for cells in reader:

@@ -1,9 +1,10 @@
 """Score rows, and the gate input that holds them: all that a decision reads of a run's results."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import BytesIO
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
@@ -22,6 +23,8 @@ OVERALL = "passed"
 
 TargetType = Literal["span", "trace", "session", "workflow_run", "framework_attempt"]
 Outcome = Literal["passed", "failed", "scored", "missing", "excluded"]
+
+RowKey = tuple[str, str, str, int]
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Amount = Annotated[float, Meta(ge=0, le=MAX_INTEGER)]
@@ -71,7 +74,7 @@ class ScoreRow(NamedTuple):
     """The judged criteria of the same case and replicate that went into this row's overall verdict."""
 
     @property
-    def key(self) -> tuple[str, str, str, int]:
+    def key(self) -> RowKey:
         return self.case_id, self.criterion, self.variant, self.replicate
 
     @property
@@ -92,6 +95,21 @@ class ScoreRow(NamedTuple):
 
 row_key = itemgetter(slice(4))
 """Gives `ScoreRow.key` without a call into Python, for sorting or counting a million rows."""
+
+
+def repeated_keys(rows: Iterable[ScoreRow]) -> set[RowKey]:
+    """The keys that several of these rows have. It makes no key for the others, which would take much memory."""
+    case_ids = defaultdict(list)
+    for row in rows:
+        case_ids[row.criterion, row.variant, row.replicate].append(row.case_id)
+    repeated: set[RowKey] = set()
+    for rest_of_key, names in case_ids.items():
+        if len(set(names)) < len(names):
+            repeated.update((name, *rest_of_key) for name, uses in Counter(names).items() if uses > 1)
+    return repeated
+
+
+_ROWS_IN_A_CHUNK = 4096
 
 COLUMN_TYPES: Mapping[str, Any] = {
     name: get_args(annotation)[0] if NoneType in get_args(annotation) else annotation
@@ -189,7 +207,17 @@ class GateInput(NamedTuple):
     rows: list[ScoreRow]
 
     def encode(self) -> bytes:
-        return encode_lines([self.header.to_json()]) + _encode_rows(sorted(self.rows, key=row_key))
+        return b"".join(self.chunks())
+
+    def chunks(self) -> Iterator[bytes]:
+        """The stored form, piece by piece."""
+        yield encode_lines([self.header.to_json()])
+        rows = list(self.rows)
+        # Stable sorts, from the last field of the key to the first, need no tuple for each row.
+        for field in ("replicate", "variant", "criterion", "case_id"):
+            rows.sort(key=attrgetter(field))
+        for start in range(0, len(rows), _ROWS_IN_A_CHUNK):
+            yield _encode_rows(rows[start : start + _ROWS_IN_A_CHUNK])
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
@@ -207,7 +235,7 @@ def encode_details(details: Iterable[CaseDetail]) -> bytes:
 def decode_details(data: bytes) -> list[CaseDetail]:
     try:
         return _decode_rows(CaseDetail, BytesIO(data))
-    except (ValueError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise StoreError(f"the stored details of a case are not valid: {error}") from None
 
 
@@ -222,7 +250,14 @@ _STRUCTS = {ScoreRow: _struct(ScoreRow), CaseDetail: _struct(CaseDetail)}
 
 def _decode_rows(kind: type[Row], lines: Iterable[bytes]) -> list[Row]:
     decode = json.Decoder(_STRUCTS[kind]).decode
-    return [kind._make(astuple(decode(line))) for line in lines if line.strip()]
+    names: dict[str, str] = {}
+    rows = []
+    for struct in map(decode, filter(bytes.strip, lines)):
+        # Rows share one copy of each criterion's and each variant's name.
+        struct.criterion = names.setdefault(struct.criterion, struct.criterion)
+        struct.variant = names.setdefault(struct.variant, struct.variant)
+        rows.append(kind._make(astuple(struct)))
+    return rows
 
 
 def _encode_rows(rows: Sequence[ScoreRow]) -> bytes:

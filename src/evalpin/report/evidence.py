@@ -1,9 +1,9 @@
 """What the store still holds of one run, read once and only when a report asks for it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from evalpin.encoding import decode_lines, parse_stored
 from evalpin.engine.read.content import Content, allowed_detail
@@ -18,6 +18,8 @@ from evalpin.records.approved import ApprovedCases
 from evalpin.records.digest import Digest
 from evalpin.records.scores import CaseDetail, GateInput, ScoreRow, decode_details
 from evalpin.report.wording import PREDICTIVE
+
+T = TypeVar("T")
 
 
 class ReportEvidence:
@@ -48,8 +50,9 @@ class ReportEvidence:
 
     @cached_property
     def gate_input(self) -> GateInput | None:
-        data = self._read("scores", gate_input_of(self.log)) if self.log.succeeded else None
-        return self.store.decode_gate_input(data) if data else None
+        if not self.log.succeeded:
+            return None
+        return self._load("scores", gate_input_of(self.log), self.store.gate_input)
 
     @cached_property
     def lacking_rows(self) -> list[ScoreRow]:
@@ -122,9 +125,12 @@ class ReportEvidence:
                 yield parse_stored(data, "classifier report")
 
     def _read(self, what: str, digest: Digest) -> bytes | None:
+        return self._load(what, digest, self.store.read)
+
+    def _load(self, what: str, digest: Digest, load: Callable[[Digest], T]) -> T | None:
         try:
             self.require([digest])
-            return self.store.read(digest)
+            return load(digest)
         except MissingObjectError as error:
             self.gaps.append(f"The {what} of run {self.log.run_id[:12]} are left out: {error}")
             return None

@@ -39,6 +39,7 @@ from evalpin.records.workflow import (
     SubjectVersion,
     Tree,
 )
+from evalpin.runners.evidence import JSON_LINES
 from evalpin.runners.protocol import AttemptError
 from evalpin.runners.readers.common import MAX_FILE_BYTES
 
@@ -91,6 +92,18 @@ def import_results(
 
 def read_import(store: Store, native: Sequence[EvidenceArtifact], policy: GatePolicy) -> RunResult:
     """Reads imported files from the store, so that the scores are those of the bytes that were kept."""
+    result = _read_files(store, native, policy)
+    if not result.gate_input:
+        return result
+    with store.cas.batch() as batch:
+        digest, size = batch.add_stream(result.gate_input.chunks())
+    # The gate needs the rows as they were stored. The reader's own are let go first, which halves the memory.
+    result = result._replace(gate_input=None)
+    stored = EvidenceArtifact(name="gate_input", object=digest, size=size, media_type=JSON_LINES)
+    return result._replace(gate_input=store.fetch_gate_input(digest), stored_rows=stored)
+
+
+def _read_files(store: Store, native: Sequence[EvidenceArtifact], policy: GatePolicy) -> RunResult:
     digests = [artifact.object for artifact in native]
     result = RunResult("missing_evidence", "live", native_results=digests, artifacts=native)
     try:

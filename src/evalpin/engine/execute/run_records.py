@@ -82,6 +82,8 @@ class RunResult(NamedTuple):
     misses: Sequence[str] = ()
     notices: Sequence[str] = ()
     saving: Saving | None = None
+    stored_rows: EvidenceArtifact | None = None
+    """Set if `gate_input` was read from this artifact, which is in the CAS already."""
 
 
 ResultReporter = Callable[[Batch, RunResult, GateInput | None, GateDecision | None], EvidenceArtifact]
@@ -141,10 +143,15 @@ def end_records(
         if result.details:
             artifacts.append(add_artifact(batch, "details", encode_details(result.details)))
         if result.gate_input:
-            stored = result.gate_input.encode()
-            artifacts.append(add_artifact(batch, "gate_input", stored))
             # The gate reads what was stored, as everyone will who checks it later.
-            gate_input, digest = store.decode_gate_input(stored), artifacts[-1].object
+            if result.stored_rows:
+                artifacts.append(result.stored_rows)
+                gate_input = result.gate_input
+            else:
+                stored = result.gate_input.encode()
+                artifacts.append(add_artifact(batch, "gate_input", stored))
+                gate_input = store.gate_inputs.decode(stored)
+            digest = artifacts[-1].object
             accepted = [Acceptance(gate_input=digest, attempt=attempt) for attempt in result.accepted]
         if inputs.gate:
             if inputs.approved:

@@ -249,8 +249,12 @@ def _changes(store: StoreReader, log: RunLog) -> CaseChanges | None:
 
 
 def _gate_input(store: StoreReader, log: RunLog) -> GateInput | None:
-    data = _content(store, log.artifact("gate_input")) if log.succeeded else None
-    return store.decode_gate_input(data) if data else None
+    """A run's rows, or None if it broke, or if they were withheld or have expired."""
+    artifact = log.artifact("gate_input") if log.succeeded else None
+    try:
+        return store.gate_input(artifact.object) if artifact else None
+    except MissingObjectError:
+        return None
 
 
 def _content(store: StoreReader, artifact: EvidenceArtifact | None) -> bytes | None:

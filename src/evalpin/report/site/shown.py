@@ -61,7 +61,7 @@ class ShownStore(Store):
             self.generation = generation
             purges = (event.record for event in removals if event.record.how == "purged")
             self.purged.update(digest for purge in purges for digest in purge.objects)
-            self.decode_gate_input.cache_clear()
+            self.gate_inputs.clear()
             if self.mirror:
                 self.mirror.erase(self.purged)
 

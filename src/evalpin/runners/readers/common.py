@@ -38,10 +38,26 @@ def too_deep(where: str) -> AttemptError:
 
 
 def read_bytes(file: Path) -> bytes:
+    with _reading(file):
+        return file.read_bytes()
+
+
+def text_lines(file: Path) -> Iterator[str]:
+    """The lines of a file with their ends as written, one at a time."""
+    try:
+        with _reading(file), file.open(encoding="utf-8-sig", newline="") as lines:
+            yield from lines
+    except UnicodeDecodeError:
+        read_text(file)  # This raises an error that names the line.
+        raise
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise past_limit(file.name, f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-        return file.read_bytes()
+        yield
     except OSError as error:
         raise unreadable(file.name, f"it cannot be read: {error.strerror}") from None
 

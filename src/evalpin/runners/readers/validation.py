@@ -1,6 +1,5 @@
 """Holds the rows of any reader or runner against the definition of a row, before they become evidence."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -9,7 +8,7 @@ from typing import Any
 
 from msgspec import convert
 
-from evalpin.records.scores import COLUMN_TYPES, Count, ScoreRow, row_key
+from evalpin.records.scores import COLUMN_TYPES, Count, ScoreRow, repeated_keys
 from evalpin.runners.protocol import Results
 from evalpin.runners.readers.common import unreadable
 
@@ -94,9 +93,8 @@ def _check_each(rows: Sequence[ScoreRow]) -> None:
 
 
 def _check_keys(rows: Sequence[ScoreRow]) -> None:
-    if len(set(map(row_key, rows))) < len(rows):
-        [(repeated, _)] = Counter(map(row_key, rows)).most_common(1)
-        raise ValueError(f"{_place(ScoreRow(*repeated))} appears twice with one variant and replicate")
+    if repeated := repeated_keys(rows):
+        raise ValueError(f"{_place(ScoreRow(*min(repeated)))} appears twice with one variant and replicate")
 
 
 def _check_judged_verdicts(rows: Sequence[ScoreRow]) -> None:

@@ -230,7 +230,7 @@ class Sampler:
         result = self._result_at(sampling)
         if not result.gate_input:  # So far every case was skipped.
             return sampling.stopped_early
-        stored = self.store.decode_gate_input(result.gate_input.encode())  # as the final decision reads it
+        stored = self.store.gate_inputs.decode(result.gate_input.encode())  # as the final decision reads it
         return decide_on(self.store, self.inputs, result, stored, None).goes_on
 
     def _result_at(self, sampling: Sampling) -> RunResult:

@@ -1,10 +1,10 @@
 """The two spellings of a `scores` file, JSON Lines and CSV, as records with their line numbers."""
 
-import io
 import json
 import re
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from evalpin.files import tables
 from evalpin.runners.readers.common import (
     MAX_DEPTH,
     check_depth,
-    read_text,
+    text_lines,
     too_deep,
     unreadable,
 )
@@ -30,20 +30,25 @@ _FRACTION = re.compile(r"[-+]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
 
 
 def records(file: Path) -> Records:
-    text = read_text(file)
-    start = text.lstrip()[:100]
+    start = _start_of(file)
     if not start:
         return iter(())
     if re.match(r"\[\s*\{", start):
         raise unreadable(f"{file.name}:1", tables.NOT_AN_OBJECT)
     if start[0] == "{" or file.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        return _json_lines(text, file.name)
-    return _table(text, file.name)
+        return _json_lines(text_lines(file), file.name)
+    return _Table(file).records()
 
 
-def _json_lines(text: str, name: str) -> Records:
+def _start_of(file: Path) -> str:
+    """The first two lines that are not blank, in short."""
+    lines = (text[:100] for line in text_lines(file) if (text := line.strip()))
+    return "\n".join(islice(lines, 2))
+
+
+def _json_lines(lines: Iterable[str], name: str) -> Records:
     decode = json.JSONDecoder(object_pairs_hook=tables.without_repeated_keys).decode
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
         try:
@@ -57,50 +62,84 @@ def _json_lines(text: str, name: str) -> Records:
         yield number, record
 
 
-def _table(text: str, name: str) -> Records:
-    def error_at(line: int, cause: str) -> Exception:
-        return unreadable(f"{name}:{line}", cause)
+class _Table:
+    """A CSV file. It is read once for each question about the whole, so that its cells are never all in memory."""
 
-    lines = list(io.StringIO(text, newline=""))
-    start, delimiter = _find_header(lines, name)
-    header_row = next(tables.csv_rows(lines[:start], start - 1, delimiter, error_at))
-    written = [cell.strip() for cell in header_row.cells]
-    header = [column_name(cell) or f"column {number}" for number, cell in enumerate(written, 1)]
-    if repeated := tables.repeated(header):
-        raise error_at(start, f"the column {repeated!r} is given twice")
-    rows, long_rows = [], []
-    for row in tables.csv_rows(lines, start, delimiter, error_at):
-        # Files that were joined end to end repeat their header.
-        if any(cells := [cell.strip() for cell in row.cells]) and cells != written:
-            rows.append((row.first, cells))
-        if row.last > row.first:
-            long_rows.append(row)
-    if long_rows:
-        criteria = {dict(zip(header, cells, strict=False)).get("criterion") for _, cells in rows}
-        for row in long_rows:
-            numbers = range(row.first, row.last + 1)
-            alone = [n for n in numbers if _is_a_row(lines[n - 1].split(delimiter), header, criteria)]
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        top = list(islice(text_lines(file), tables.HEADER_WITHIN_LINES))
+        self._start, self._delimiter = _find_header(top, file)
+        header_row = next(tables.csv_rows(top[: self._start], self._start - 1, self._delimiter, self._error))
+        self._written = [cell.strip() for cell in header_row.cells]
+        self._header = [column_name(cell) or f"column {n}" for n, cell in enumerate(self._written, 1)]
+        if repeated := tables.repeated(self._header):
+            raise self._error(self._start, f"the column {repeated!r} is given twice")
+
+    def records(self) -> Records:
+        if any('"' in line for line in text_lines(self._file)):
+            self._refuse_swallowed_rows()
+        header = self._header
+        for number, cells in self._with_plain_numbers():
+            if len(cells) > len(header) and any(cells[len(header) :]):
+                advice = f"quote cells that hold {self._delimiter!r}"
+                raise self._error(number, f"it has more cells than the header's {len(header)}; {advice}")
+            yield number, {column: cell for column, cell in zip(header, cells, strict=False) if cell}
+
+    def _error(self, line: int, cause: str) -> Exception:
+        return unreadable(f"{self._file.name}:{line}", cause)
+
+    def _rows(self) -> Iterator[tuple[int, int, list[str]]]:
+        """The first line, the last line and the cells of each row that holds a result."""
+        for row in tables.csv_rows(text_lines(self._file), self._start, self._delimiter, self._error):
+            # Files that were joined end to end repeat their header.
+            if any(cells := [cell.strip() for cell in row.cells]) and cells != self._written:
+                yield row.first, row.last, cells
+
+    def _refuse_swallowed_rows(self) -> None:
+        criteria, long_rows = set(), []
+        for first, last, cells in self._rows():
+            criteria.add(dict(zip(self._header, cells, strict=False)).get("criterion"))
+            if last > first:
+                long_rows.append((first, last))
+        lines, passed = enumerate(text_lines(self._file), 1), 0
+        for first, last in long_rows:
+            own, passed = islice(lines, first - 1 - passed, last - passed), last
+            alone = [n for n, line in own if _is_a_row(line.split(self._delimiter), self._header, criteria)]
             if len(alone) > 1:
-                raise error_at(
-                    row.first,
+                raise self._error(
+                    first,
                     f"a quote opens a cell that takes in line {alone[1]}, which looks like a row of its own; "
                     "quote the whole cell and double each quote in it, or use JSON Lines",
                 )
-    _respell_numbers(rows, [index for index, column in enumerate(header) if column in NUMERIC], name)
-    for number, cells in rows:
-        if len(cells) > len(header) and any(cells[len(header) :]):
-            advice = f"quote cells that hold {delimiter!r}"
-            raise error_at(number, f"it has more cells than the header's {len(header)}; {advice}")
-        yield number, {column: cell for column, cell in zip(header, cells, strict=False) if cell}
+
+    def _with_plain_numbers(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows, with decimal commas and grouped thousands rewritten."""
+        columns = [index for index, column in enumerate(self._header) if column in NUMERIC]
+
+        def numbers() -> Iterator[str]:
+            return (cells[index] for _, _, cells in self._rows() for index in columns if index < len(cells))
+
+        if not columns or not any(map(_LOCAL_MARKS.search, numbers())):
+            yield from ((number, cells) for number, _, cells in self._rows())
+            return
+        plain = lru_cache(4096)(partial(_plain_number, mark=_decimal_mark(numbers())))
+        for number, _, cells in self._rows():
+            try:
+                for index in columns:
+                    if index < len(cells):
+                        cells[index] = plain(cells[index])
+            except ValueError as error:
+                raise self._error(number, str(error)) from None
+            yield number, cells
 
 
-def _find_header(lines: list[str], name: str) -> tuple[int, str]:
+def _find_header(lines: list[str], file: Path) -> tuple[int, str]:
     """The number of the first line with a `case_id` cell, and the separator that gives it one."""
     for number, delimiter, cells in tables.possible_headers(lines):
         if len(cells) > 1 and "case_id" in map(column_name, cells):
             return number, delimiter
-    first = next(line for line in lines if line.strip()).strip()
-    raise unreadable(name, f"no header with the columns case_id and criterion; it begins {first[:80]!r}")
+    first = _start_of(file).partition("\n")[0]
+    raise unreadable(file.name, f"no header with the columns case_id and criterion; it begins {first[:80]!r}")
 
 
 def _is_a_row(cells: list[str], header: list[str], criteria: set[str | None]) -> bool:
@@ -125,22 +164,7 @@ def _is_a_row(cells: list[str], header: list[str], criteria: set[str | None]) ->
     return is_whole and bool(observed) and any(map(str.isalpha, row["criterion"]))
 
 
-def _respell_numbers(rows: list[tuple[int, list[str]]], columns: list[int], name: str) -> None:
-    """Rewrites decimal commas and grouped thousands in place."""
-    numbers = {cells[index] for _, cells in rows for index in columns if index < len(cells)}
-    if not _LOCAL_MARKS.search("|".join(numbers)):
-        return
-    plain = cache(partial(_plain_number, mark=_decimal_mark(numbers)))
-    for number, cells in rows:
-        try:
-            for index in columns:
-                if index < len(cells):
-                    cells[index] = plain(cells[index])
-        except ValueError as error:
-            raise unreadable(f"{name}:{number}", str(error)) from None
-
-
-def _decimal_mark(cells: set[str]) -> str | None:
+def _decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that the file's own numbers show beyond doubt, if they agree on one."""
     marks = set()
     for cell in cells:

@@ -2,17 +2,16 @@
 
 import math
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from evalpin.records.scores import CaseDetail, ScoreRow
+from evalpin.records.scores import ScoreRow
 from evalpin.runners.protocol import AttemptError, Results
-from evalpin.runners.readers.common import content_order, unreadable
+from evalpin.runners.readers.common import unreadable
 from evalpin.runners.readers.scores.columns import COLUMNS, DETAILS, LEGACY_TARGETS, column_name
 from evalpin.runners.readers.scores.files import records
+from evalpin.runners.readers.scores.replicates import Replicates
 
 MAX_UNKNOWN_COLUMNS = 1000
 
@@ -25,38 +24,31 @@ _DETAIL_COLUMNS = frozenset(DETAILS)
 def read(files: Sequence[Path]) -> Results:
     table = _Table()
     for file in files:
-        before = table.size
+        name, before = file.name, len(table.replicates)
         for line, record in records(file):
-            where = f"{file.name}:{line}"
             try:
-                table.add(record, where)
+                table.add(record, name, line)
             except ValueError as error:
-                raise unreadable(where, str(error)) from None
+                raise unreadable(f"{name}:{line}", str(error)) from None
             except AttemptError as error:
-                raise AttemptError(error.status, f"{where}: {error}") from None
-        if table.size == before:
-            raise unreadable(file.name, "it holds no cases")
+                raise AttemptError(error.status, f"{name}:{line}: {error}") from None
+        if len(table.replicates) == before:
+            raise unreadable(name, "it holds no cases")
     return table.results()
-
-
-class _Entry(NamedTuple):
-    row: ScoreRow
-    content: dict[str, Any] | None
-    where: str
 
 
 class _Table:
     """The rows so far, and what later rows must agree with."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self._numbered: dict[tuple[str, str, str, int], _Entry] = {}
-        self._repeats: dict[tuple[str, str, str], list[_Entry]] = defaultdict(list)
+        self.replicates = Replicates()
+        self._names: dict[str, str] = {}
         self._settled: dict[tuple[str, str], tuple[Any, str]] = {}
         self._spelt: set[tuple[str, str]] = set()
         self._unknown = _UnknownColumns()
 
-    def add(self, record: dict[str, Any], where: str) -> None:
+    def add(self, record: dict[str, Any], file: str, line: int) -> None:
+        where = f"{file}:{line}"
         fields, unknown = _convert(record)
         if unknown:
             self._unknown.note(unknown, fields, where)
@@ -76,6 +68,9 @@ class _Table:
         if not _TARGET_COLUMNS.isdisjoint(fields):
             _settle_target(fields)
         _settle_observation(fields)
+        for column in ("criterion", "variant"):  # Rows share one copy of each of these names.
+            if name := fields.get(column):
+                fields[column] = self._names.setdefault(name, name)
         row = ScoreRow(**fields)
         if (row.criterion, row.variant) not in self._spelt:
             self._check_spelling(row, where)
@@ -83,15 +78,10 @@ class _Table:
             self._agree("the range of criterion", row.criterion, (row.score_min, row.score_max), where)
         if row.group_id is not None:
             self._agree("the group_id of case", row.case_id, row.group_id, where)
-        entry = _Entry(row, content, where)
-        if "replicate" not in fields:
-            self._repeats[row.case_key].append(entry)
-        elif (first := self._numbered.setdefault(row.key, entry)) is not entry:
-            raise ValueError(
-                f"case {row.case_id!r} already has replicate {row.replicate} "
-                f"of criterion {row.criterion!r}, at {first.where}"
-            )
-        self.size += 1
+        if "replicate" in fields:
+            self.replicates.add_numbered(row, content, file, line)
+        else:
+            self.replicates.add_unnumbered(row, content)
 
     def _check_spelling(self, row: ScoreRow, where: str) -> None:
         """Refuses a second spelling of a name, because a row under `Passed ` would escape a rule on `passed`."""
@@ -109,24 +99,7 @@ class _Table:
 
     def results(self) -> Results:
         self._unknown.check()
-        entries = [*self._numbered.values(), *self._number_repeats()]
-        details = [
-            CaseDetail(row.case_id, row.variant, row.replicate, row.criterion, **content)
-            for row, content, _ in entries
-            if content
-        ]
-        return Results([entry.row for entry in entries], details, notices=self._unknown.notices())
-
-    def _number_repeats(self) -> Iterator[_Entry]:
-        """Gives rows without a `replicate` the free numbers of their key, whatever order they came in."""
-        for key, group in self._repeats.items():
-            if len(group) == 1 and (*key, 0) not in self._numbered:
-                yield group[0]
-                continue
-            group.sort(key=lambda entry: content_order(entry.row))
-            free = (number for number in count() if (*key, number) not in self._numbered)
-            for entry, number in zip(group, free, strict=False):
-                yield entry._replace(row=entry.row._replace(replicate=number))
+        return Results(*self.replicates.take(), notices=self._unknown.notices())
 
 
 class _UnknownColumns:
