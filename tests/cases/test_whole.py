@@ -96,7 +96,7 @@ def test_the_case_that_fails_the_blocking_criterion_comes_first(store):
     policy = "rules: [{id: safety, metric: safe, max_failures: 0}]"
     for run in (imported(store, rows(False), policy), compared(store, rows(True), rows(False), policy)):
         report = RunReport(store, run)
-        assert report.cases[0].id == report.notable[0].id == "z"
+        assert report.cases[0].id == report.foremost.first(report.cases[0].kind)[0].id == "z"
         assert [case.id for case in report.cases if case.matches(criterion="safe")] == ["z"]
 
 

@@ -47,7 +47,8 @@ def test_only_cases_that_plainly_passed_are_counted_without_being_listed(store):
     rows += [row("failed", False), scored("failed", 1), row("flaky", True, flaky=True)]
     rows += [row("missing", True), row("missing", None, replicate=1, error="boom")]
     review = RunReport(store, imported(store, rows))
-    assert [case.id for case in review.notable] == [c.id for c in review.cases if c.kind != "passed"]
+    listed = review.foremost.first("failed", "missing", "flaky", "scored")
+    assert [case.id for case in listed] == [c.id for c in review.cases if c.kind != "passed"]
     assert review.tallied == "Cases: 1 failed, 1 missing, 1 flaky, 2 passed, 1 scored"
 
 

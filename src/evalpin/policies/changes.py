@@ -1,5 +1,6 @@
 """The cases that differ between a run and its baseline."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -44,12 +45,19 @@ def changed_cases(baseline: GateInput, candidate: GateInput, variants: Mapping[s
     changes = CaseChanges([], [], [], [], [])
     counterparts = {variant: variants.get(variant, variant) for variant in new.variants}
     dropped = {variant: variant for variant in old.variants if variant not in counterparts.values()}
+    counterparts = dropped | counterparts
+    compared_with = defaultdict(list)
+    for variant, counterpart in counterparts.items():
+        compared_with[counterpart].append(variant)
     old_metrics, new_metrics = _by_criterion(old), _by_criterion(new)
     for criterion in old_metrics.keys() | new_metrics.keys():
         was, now = old_metrics.get(criterion), new_metrics.get(criterion)
         has_verdicts = bool(was and now and was.kind == now.kind == "rate")
-        for variant, counterpart in (dropped | counterparts).items():
-            before = old.sample(was, counterpart).cases if was else {}
+        having = set(new.variants_with(now) if now else ())
+        for counterpart in old.variants_with(was) if was else ():
+            having.update(compared_with[counterpart])
+        for variant in having:
+            before = old.sample(was, counterparts[variant]).cases if was else {}
             after = new.sample(now, variant).cases if now else {}
             for refs, names in zip(changes, _changed(before, after, has_verdicts), strict=True):
                 refs.extend(CaseRef(name, criterion, variant) for name in names)

@@ -1,6 +1,7 @@
 """A run and its baseline under one policy."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -87,8 +88,9 @@ class Measurements:
     def judged_alike(self, metric: Metric) -> bool:
         """Whether each case that both runs observed had the same judges, in the same versions, in both."""
         if metric.id not in self._judged_alike:
+            variants = {*self._variants_with(metric, paired=False), *self._variants_with(metric, paired=True)}
             self._judged_alike[metric.id] = not self.accounts_for_cases or all(
-                self._judges_agree(metric, variant) for variant in self.candidate.variants
+                self._judges_agree(metric, variant) for variant in variants
             )
         return self._judged_alike[metric.id]
 
@@ -155,16 +157,38 @@ class Measurements:
 
     def _listing(self, metrics: list[Metric], paired: bool) -> Iterator[Estimate]:
         """Each metric and variant as a whole, then in the slices that are declared or that a rule names."""
-        variants = self.candidate.variants
-        wanted = [(metric, variant, GLOBAL) for metric in metrics for variant in variants]
-        for variant in variants:
+        by_variant: dict[str, list[Metric]] = defaultdict(list)
+        wanted = []
+        # Only the pairs that have cases are measured, since all pairs can be far more than the rows.
+        for metric in metrics:
+            for variant in self._variants_with(metric, paired):
+                wanted.append((metric, variant, GLOBAL))
+                by_variant[variant].append(metric)
+        named = defaultdict(list)
+        for rule in self.policy.metric_rules:
+            named[rule.metric].append(rule.scope)
+        for variant in sorted(by_variant):
             declared = self.candidate.scopes(variant)
             if paired and self.baseline is not None:
                 declared = self.baseline.scopes(self.counterpart(variant))
-            for metric in metrics:
-                named = [rule.scope for rule in self.policy.metric_rules if rule.metric == metric.id]
-                wanted += [(metric, variant, scope) for scope in (*declared, *named)]
+            for metric in by_variant[variant]:
+                wanted += [(metric, variant, scope) for scope in (*declared, *named[metric.id])]
         for metric, variant, scope in dict.fromkeys(wanted):
             sample, found = self.measure(metric, variant, scope, paired)
             if sample.cases:
                 yield found
+
+    def _variants_with(self, metric: Metric, paired: bool) -> Sequence[str]:
+        """The candidate's variants whose sample has cases. A paired sample has those of the baseline."""
+        if not paired or self.baseline is None:
+            return self.candidate.variants_with(metric)
+        theirs = self.baseline.variants_with(metric)
+        return sorted(variant for counterpart in theirs for variant in self._compared_with[counterpart])
+
+    @cached_property
+    def _compared_with(self) -> dict[str, list[str]]:
+        """For each variant of the baseline, those of the candidate that are compared with it."""
+        found = defaultdict(list)
+        for variant in self.candidate.variants:
+            found[self.counterpart(variant)].append(variant)
+        return found

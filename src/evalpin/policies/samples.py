@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from operator import attrgetter
@@ -118,6 +118,10 @@ class RunSamples:
                 cases[case_id] = case
         return replace(whole, scope=scope, cases=cases, support=self.outline.min_slice_support or 0)
 
+    def variants_with(self, metric: Metric) -> Sequence[str]:
+        """The variants that have rows for a metric, in order. Its sample of any other is empty."""
+        return self.variants if metric.is_measured else self._variants_by_criterion.get(metric.source, ())
+
     def scopes(self, variant: str) -> list[str]:
         """The scope of each value of each declared slice."""
         return [
@@ -137,6 +141,14 @@ class RunSamples:
     def criteria_behind(self, criterion: str, variant: str) -> set[str]:
         """The judged criteria that went into the verdicts of this one."""
         return {name for row in self._rows_of(criterion, variant) if row.rests_on for name in row.rests_on}
+
+    @cached_property
+    def _variants_by_criterion(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for variant in self.variants:
+            for criterion in self._rows.get(variant, ()):
+                found[criterion].append(variant)
+        return found
 
     @cached_property
     def _not_returned(self) -> set[str]:

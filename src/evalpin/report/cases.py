@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -222,7 +222,9 @@ def cases_of(
                 if changed := cases.get((ref.case_id, ref.variant)):
                     told = _kind_of_absence(changed.now, ref.criterion) if kind == "removed" else kind
                     changed.kinds.setdefault(told, []).append(ref.criterion)
-    return _classified(cases.values(), priorities)
+    for case in cases.values():
+        _classify(case)
+    return most_pressing_first(cases.values(), priorities)
 
 
 def _kind_of_absence(now: Side, criterion: str) -> str:
@@ -233,17 +235,12 @@ def _kind_of_absence(now: Side, criterion: str) -> str:
     return "skipped" if all(now.outcome(name) == "excluded" for name in criteria) else "missing"
 
 
-def without_plain_passes(candidate: ReportEvidence, priorities: Priorities) -> tuple[list[ReportCase], int]:
-    """Returns the cases that did not simply pass, and the number that did, for a run with no baseline."""
-    by_kind = defaultdict(set)
-    for row in candidate.rows:
-        by_kind["flaky" if row.flaky else row.outcome].add((row.case_id, row.variant))
-    plain = by_kind["passed"].difference(
-        *(by_kind[kind] for kind in ("failed", "missing", "excluded", "flaky"))
-    )
-    sides = _sides(candidate, (row for row in candidate.rows if (row.case_id, row.variant) not in plain))
-    cases = [ReportCase(*key, now=side) for key, side in sides.items()]
-    return _classified(cases, priorities), len(plain)
+def cases_in(evidence: ReportEvidence, rows: Iterable[ScoreRow]) -> list[ReportCase]:
+    """The cases of some rows of a run with no baseline, not yet sorted."""
+    cases = [ReportCase(*key, now=side) for key, side in _sides(evidence, rows).items()]
+    for case in cases:
+        _classify(case)
+    return cases
 
 
 def _sides(evidence: ReportEvidence, rows: Iterable[ScoreRow]) -> dict[tuple[str, str], Side]:
@@ -255,9 +252,7 @@ def _sides(evidence: ReportEvidence, rows: Iterable[ScoreRow]) -> dict[tuple[str
     return sides
 
 
-def _classified(cases: Collection[ReportCase], priorities: Priorities) -> list[ReportCase]:
-    for case in cases:
-        _classify(case)
+def most_pressing_first(cases: Iterable[ReportCase], priorities: Priorities) -> list[ReportCase]:
     return sorted(cases, key=lambda case: _place(case, priorities))
 
 

@@ -20,9 +20,10 @@ from evalpin.records.decision import Estimate, RuleResult
 from evalpin.records.policy import GatePolicy, MetricRule
 from evalpin.records.scores import Outline, RankingMetric
 from evalpin.report import wording
-from evalpin.report.cases import KINDS, ReportCase, cases_of, without_plain_passes
+from evalpin.report.cases import KINDS, ReportCase, cases_of
 from evalpin.report.classifier import Classifier, classifier_of
 from evalpin.report.evidence import ReportEvidence
+from evalpin.report.foremost import Foremost, without_baseline
 from evalpin.report.matrix.table import Comparison, of_cells, of_variants
 from evalpin.report.priority import Priorities, priorities
 from evalpin.report.spending import Rise, rises
@@ -83,13 +84,11 @@ class RunReport:
         return priorities(self.policy, self.rules, scores.header.outline if scores else Outline())
 
     @cached_property
-    def _notable(self) -> tuple[list[ReportCase], int]:
-        return (self.cases, 0) if self.baseline else without_plain_passes(self.candidate, self._priorities)
-
-    @property
-    def notable(self) -> list[ReportCase]:
-        """The cases, perhaps without those that simply passed. On a large run it is quicker than `cases`."""
-        return self._notable[0]
+    def foremost(self) -> Foremost:
+        """All that a short list needs. On a large run with no baseline it is far cheaper than `cases`."""
+        if self.baseline:
+            return Foremost(self._priorities, self.cases)
+        return without_baseline(self.candidate, self._priorities)
 
     @cached_property
     def tally(self) -> dict[str, int]:
@@ -99,8 +98,7 @@ class RunReport:
     @property
     def tallied(self) -> str:
         """A line that counts the cases, each once, under its most pressing kind."""
-        cases, plain_passes = self._notable
-        counts = Counter(case.kind for case in cases) + Counter(passed=plain_passes)
+        counts = self.foremost.counts
         words = {"failed": "more failed"} if "lost" in counts else {}
         said = (f"{counts[kind]:,} {words.get(kind, kind)}" for kind in KINDS if counts[kind])
         return "Cases: " + ", ".join(said)

@@ -40,7 +40,7 @@ _PLAIN = re.compile(r"(?!\W*www\.|GH-)[(\[]?[-+±]?(?:[^\W_]+(?:(?:'|(?<=\d)[.,]
 def run(report: RunReport) -> str:
     found = report.run
     word, why, tone = wording.verdict(found)
-    cases = [case for case in report.cases if case.kind in (*WRONG, "gained", "removed", "skipped")]
+    listed = (*WRONG, "gained", "removed", "skipped")
     metrics = sorted(report.metrics, key=lambda metric: metric.scope != "global")
     columns = ["Metric", "This run", *(["Baseline", "Change"] if report.baseline else [])]
     differences = (_code(text, _MAX_SENTENCE) for text in report.differences)
@@ -56,7 +56,7 @@ def run(report: RunReport) -> str:
         _table("Rules", ["State", "Rule", "Finding"], _rules(report), len(report.rules)),
         _side_by_side(report),
         _list("Differences from the original", differences, len(report.differences)),
-        _list(report.tallied, map(_case, cases), len(cases)),
+        _list(report.tallied, map(_case, report.foremost.first(*listed)), report.foremost.count(*listed)),
         _list("Changed since the baseline", (_code(edit) for edit in report.edits), len(report.edits)),
         _table("Metrics", columns, (_metric(report, metric) for metric in metrics), len(metrics)),
         _classifier(report),

@@ -174,15 +174,14 @@ def _cases(report: "RunReport") -> Iterator[str]:
 
     run, lines = report.run, []
     # Failures that stop nothing get less room, unless they are new.
-    tolerated = (run.allowed or not run.gate) and all(case.kind != "lost" for case in report.notable)
+    tolerated = (run.allowed or not run.gate) and not report.foremost.count("lost")
     for kinds in (WRONG, ("gained",), ("removed",), ("skipped",), ("flaky",), ("added",)):
         limit = _SHOWN if kinds == WRONG and not tolerated else _FEW
-        cases = [case for case in report.notable if case.kind in kinds]
-        for case in cases[:limit]:
+        for case in report.foremost.first(*kinds)[:limit]:
             lines.append(f"  {style(f'{case.kind:7}', _KIND_COLORS.get(case.kind))}  {line(case.title, 200)}")
             if case.gist:
                 lines.append(style(_indent(11) + line(case.gist, width() - len(_indent(11))), dim=True))
-        lines += _more(len(cases) - limit)
+        lines += _more(report.foremost.count(*kinds) - limit)
     if lines and not tolerated:
         hint = wording.Step(f"evalpin show {run.run_id[:12]} --case ID", "shows one, with its steps")
         lines += [style(text, dim=True) for text in table(None, [hint], "  ")]

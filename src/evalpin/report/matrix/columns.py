@@ -1,5 +1,6 @@
 """The figures of a comparison: each metric, the latency and the cost of each entry, set against the best."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -23,6 +24,9 @@ from evalpin.report.figures import metric_name
 
 MAX_COMPARED_RESULTS = 1_000_000
 """With more results in all, the entries' own metrics are listed, and their rows are not read."""
+
+MAX_EMPTY_FIELDS = 10_000
+"""Entries that have different metrics leave fields of their table empty. With more, no table is made."""
 
 _EXACT_WORK, _WORK_OF_ONE = 50_000, 500
 """The narrowest intervals are affordable for this many pairs of cases, where each interval counts as some more."""
@@ -53,6 +57,8 @@ class Figures(NamedTuple):
     columns: list[Column]
     costs: list[float | None]
     """What each entry cost in all, or None where that is not known in full. It is empty if none tells."""
+    too_large: bool = False
+    """Whether the entries were not compared, because of `MAX_COMPARED_RESULTS`."""
 
 
 class _Results(NamedTuple):
@@ -73,59 +79,78 @@ _latest: dict[tuple[object, ...], Figures] = {}
 """The last matrix that was compared. The page of each of its cells shows it."""
 
 
-def figures_of(store: StoreReader, policy: GatePolicy, entries: Sequence[Entry]) -> Figures:
+def figures_of(store: StoreReader, policy: GatePolicy, entries: Sequence[Entry]) -> Figures | None:
+    """None if the entries have too few metrics in common."""
     logs = [entry.run.log for entry in entries]
     key = (store.root, policy.digest(), *((e.run.run_id, e.run.status, e.variant) for e in entries))
     is_here = all(store.cas.has(gate_input_of(log)) for log in logs if log.succeeded)
     if is_here and (known := _latest.get(key)):
         return known
-    found = _compare(policy, entries, list(_read(store, entries)))
+    own = _own_metrics(entries)
+    if len(entries) * len(set().union(*own)) - sum(map(len, own)) > MAX_EMPTY_FIELDS:
+        return None
+    count = sum(metric.eligible + metric.excluded for metrics in own for metric in metrics.values())
+    results = list(_read(store, entries, own)) if count <= MAX_COMPARED_RESULTS else []
+    too_large = not results or count + _lacking(results) > MAX_COMPARED_RESULTS
+    if too_large:
+        results = [_Results(metrics, {}) for metrics in own]
+    found = _compare(policy, entries, results)._replace(too_large=too_large)
     if is_here:
         _latest.clear()
         _latest[key] = found
     return found
 
 
-def is_too_large(entries: Sequence[Entry]) -> bool:
-    counts = (
-        metric.eligible + metric.excluded for entry in entries for metric in _own_metrics(entry).values()
-    )
-    return sum(counts) > MAX_COMPARED_RESULTS
+def _lacking(results: Sequence[_Results]) -> int:
+    """How many missing results a comparison adds: under a metric, each entry owes the cases of all others."""
+    by_metric: dict[Key, list[Sample]] = defaultdict(list)
+    for found in results:
+        for key, sample in found.samples.items():
+            by_metric[key].append(sample)
+    lacking = 0
+    for samples in by_metric.values():
+        owed = len(set().union(*(sample.cases for sample in samples)))
+        lacking += sum(owed - len(sample.cases) for sample in samples)
+    return lacking
 
 
 def stopped_early(entry: Entry) -> bool:
     return bool(entry.run.gate and entry.run.gate.not_run)
 
 
-def _own_metrics(entry: Entry) -> dict[Key, Estimate]:
-    metrics = [found for found in entry.run.metrics if found.scope == "global" and entry.run.log.succeeded]
-    if entry.variant is None:
-        return {(False, metric_name(found)): found for found in metrics}
-    return {(False, found.id): found for found in metrics if found.variant == entry.variant}
+def _own_metrics(entries: Sequence[Entry]) -> list[dict[Key, Estimate]]:
+    """The metrics of each entry, as its run's decision lists them."""
+    found: dict[tuple[str, str | None], dict[Key, Estimate]] = defaultdict(dict)
+    for run in {entry.run.run_id: entry.run for entry in entries}.values():
+        for metric in run.metrics:
+            if metric.scope == "global" and run.log.succeeded:
+                found[run.run_id, None][False, metric_name(metric)] = metric
+                found[run.run_id, metric.variant][False, metric.id] = metric
+    return [found[entry.run.run_id, entry.variant] for entry in entries]
 
 
-def _read(store: StoreReader, entries: Sequence[Entry]) -> Iterator[_Results]:
+def _read(
+    store: StoreReader, entries: Sequence[Entry], metrics: Sequence[dict[Key, Estimate]]
+) -> Iterator[_Results]:
     """Reads one run at a time, so that only its samples stay in memory."""
     runs = {entry.run.run_id: entry.run for entry in entries}
-    too_large = is_too_large(entries)
     for run in runs.values():
-        own = [entry for entry in entries if entry.run.run_id == run.run_id]
+        own = [pair for pair in zip(entries, metrics, strict=True) if pair[0].run.run_id == run.run_id]
         evidence = ReportEvidence(store, run.log, "none")
-        if too_large or not (scores := evidence.gate_input):
-            yield from (_Results(_own_metrics(entry), {}) for entry in own)
+        if not (scores := evidence.gate_input):
+            yield from (_Results(values, {}) for _, values in own)
             continue
         policy = store.load(GatePolicy, run.log.run.parts.gate_policy)
         samples = RunSamples(policy, account_for_cases(scores._replace(rows=evidence.rows)).candidate)
         told = [name for name in _MEDIANS if any(getattr(row, name) is not None for row in scores.rows)]
-        for entry in own:
-            results = _scores(entry, samples, scores.header.sampling)
+        for entry, values in own:
+            results = _scores(values, samples, scores.header.sampling)
             yield _with_usage(results, entry, samples, told, policy.alpha)._replace(
                 cost_of_calls=[spent["cost_usd"] for spent in evidence.usage if entry.variant is None]
             )
 
 
-def _scores(entry: Entry, rows: RunSamples, sampling: Sampling | None) -> _Results:
-    values = _own_metrics(entry)
+def _scores(values: dict[Key, Estimate], rows: RunSamples, sampling: Sampling | None) -> _Results:
     samples = {
         key: rows.sample(rows.metrics[m.id], m.variant) for key, m in values.items() if m.id in rows.metrics
     }
@@ -185,7 +210,8 @@ def _compare(policy: GatePolicy, entries: Sequence[Entry], results: Sequence[_Re
 
 def _urgency(entries: Sequence[Entry]) -> dict[str, int]:
     """0 for the metrics that block some entry, and 1 for the others that a rule reads."""
-    rules = [rule for entry in entries if entry.run.gate for rule in entry.run.gate.rules]
+    gates = {entry.run.run_id: entry.run.gate for entry in entries}
+    rules = [rule for gate in gates.values() if gate for rule in gate.rules]
     read = {found.id: 1 for rule in rules for found in rule.evidence}
     return read | {found.id: 0 for rule in rules if rule.action == "block" for found in rule.evidence}
 

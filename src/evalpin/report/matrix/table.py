@@ -15,8 +15,8 @@ from evalpin.report.matrix.columns import (
     MAX_COMPARED_RESULTS,
     Column,
     Entry,
+    Figures,
     figures_of,
-    is_too_large,
     stopped_early,
 )
 from evalpin.report.text import cell_name
@@ -81,14 +81,19 @@ def of_variants(store: StoreReader, run: Run) -> Comparison | None:
 
 def _comparison(store: StoreReader, noun: str, entries: Sequence[Entry]) -> Comparison:
     policy = store.load(GatePolicy, entries[0].run.log.run.parts.gate_policy)
-    columns, costs = figures_of(store, policy, entries)
+    figures = figures_of(store, policy, entries)
+    if figures is None:
+        note = f"Many {noun}s have no results for metrics that others have, so they are not set side by side."
+        listed = [Row(entry, [], "") for entry in entries if noun == "cell"]
+        return Comparison(noun, [], listed, False, [], [note])
+    columns, costs, _ = figures
     fields = [list(_fields(policy, column)) for column in columns]
     rows = [
         Row(entry, [column[n] for column in fields], _cost(costs, n) if costs else "")
         for n, entry in enumerate(entries)
     ]
     findings = [(column.name, found) for column in columns if (found := _finding(column, entries))]
-    notes = list(_notes(policy, noun, entries, columns))
+    notes = list(_notes(policy, noun, entries, figures))
     if any(_BY_CASE in field.difference for column in fields for field in column):
         notes.append(
             f"After a difference of medians, `{_BY_CASE}` is the median of the cases' own differences."
@@ -155,10 +160,9 @@ def _verb(count: int) -> str:
     return "is" if count == 1 else "are"
 
 
-def _notes(
-    policy: GatePolicy, noun: str, entries: Sequence[Entry], columns: Sequence[Column]
-) -> Iterator[str]:
-    if is_too_large(entries):
+def _notes(policy: GatePolicy, noun: str, entries: Sequence[Entry], figures: Figures) -> Iterator[str]:
+    columns, _, too_large = figures
+    if too_large:
         yield (
             f"With more than {MAX_COMPARED_RESULTS:,} results, the {noun}s are not compared, and their latency "
             "and cost are left out. `evalpin compare` compares any two."

@@ -13,6 +13,8 @@ _SHOWN = 10
 
 def overview(found: Comparison, indent: str = "") -> Iterator[str]:
     """Yields one row for each entry, with every metric. A table that is too wide goes on below."""
+    if not found.rows:
+        return
     of_cells = found.noun == "cell"
     header = [found.noun, *["run"] * of_cells, *(column.name for column in found.columns)]
     rows = []
