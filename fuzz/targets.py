@@ -1,6 +1,5 @@
 """The parsers under test. A target takes any bytes, and either returns or raises an `EvalpinError`."""
 
-import gzip
 import json
 import re
 import shutil
@@ -13,12 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import forgery
+import images
+import locks
 import msgspec
 import seeds
-import zstandard
 from blake3 import blake3
 from forgery import joined, sealed
 from pydantic import ConfigDict, TypeAdapter
+from steps import already_taken, each, put
 
 import evalpin
 from evalpin.cas import Cas
@@ -35,8 +36,6 @@ from evalpin.records.acts import Promotion, Tag
 from evalpin.records.digest import digest_of
 from evalpin.records.scores import GateHeader, GateInput, Outline, ScoreRow, encode_details
 from evalpin.records.workflow import EnvironmentVersion
-from evalpin.sandbox.containers.manifest import ImageConfiguration, ImageManifest, decode
-from evalpin.sandbox.containers.unpack import PlainLayout
 from evalpin.sandbox.gateway import salvage
 from evalpin.sandbox.gateway.billing.usage import UsageCounter
 from evalpin.sandbox.gateway.matching.ignore import Matcher
@@ -53,19 +52,6 @@ from evalpin.sync.remote.layout import Remote, run_key
 from evalpin.sync.remote.objects import RemoteObjects
 
 _ROWS = TypeAdapter(list[ScoreRow], config=ConfigDict(strict=True))
-
-
-def put(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    return path
-
-
-def each(*steps):
-    """One step's refusal must not keep the input from the others."""
-    for step in steps:
-        with suppress(EvalpinError):
-            step()
 
 
 def pack(data, folder):
@@ -185,13 +171,11 @@ def partial_tape(data, folder):
     kept = file.read_bytes()
     assert data.startswith(kept) and kept.endswith(b"\n")
     assert salvage.mend(file) and file.read_bytes() == kept
-    try:
+    with already_taken("a mended tape"):
         [joined_tape] = salvage.join([(file, True)], folder)
         assert salvage.outage_on(file).unanswered <= len(list(exchanges([file])))
         for exchange in salvage.unused([joined_tape], file):
             exchange.encode()
-    except EvalpinError as error:
-        raise AssertionError("a mended tape was refused") from error
 
 
 def partial_tape_seeds(release):
@@ -217,38 +201,13 @@ def otlp(data, folder, is_json):
         raise EvalpinError(refusal)
     stored = log.file.read_bytes()
     assert seeds.SPAN_SECRET.encode() not in stored
-    try:
+    with already_taken("an export"):
         assert len(read_spans(stored)) <= log.spans
-    except EvalpinError as error:
-        raise AssertionError("stored spans were refused") from error
 
 
 def traces(data, folder):
     """The stored artifact, which may have come from a bundle."""
     msgspec.json.encode(read_spans(data))
-
-
-def image_document(data, folder):
-    each(lambda: decode(data, ImageConfiguration))
-    manifest = decode(data, ImageManifest)
-    each(manifest.check_limits, manifest.for_this_host)
-
-
-def image_document_seeds(_):
-    blob = {"digest": f"sha256:{'0' * 64}", "size": 1, "platform": {"os": "linux", "architecture": "amd64"}}
-    settings = {"os": "linux", "architecture": "amd64", "config": {"Env": ["A=b"], "Cmd": ["sh"]}}
-    documents = {"config": blob, "layers": [blob]}, {"manifests": [blob]}, settings
-    return [json.dumps(document).encode() for document in documents]
-
-
-def image_layer(data, folder):
-    """As far as Evalpin reads a layer itself, to hold it to the limits."""
-    PlainLayout(folder / "layout").add_layer(put(folder / "layer", data))
-
-
-def image_layer_seeds(_):
-    plain = forgery.tar({"bin/sh": b"code", "etc/.wh.gone": b"", "long" * 40: b"name"})
-    return [plain, gzip.compress(plain, mtime=0), zstandard.compress(plain)]
 
 
 def result(format, name, data, folder, beside=()):
@@ -317,8 +276,9 @@ TARGETS = {
     "otlp-protobuf": Target(partial(otlp, is_json=False), lambda _: seeds.exports("export.pb")),
     "otlp-json": Target(partial(otlp, is_json=True), lambda _: seeds.exports("export.json")),
     "traces": Target(traces, lambda _: seeds.stored_traces()),
-    "image-document": Target(image_document, image_document_seeds),
-    "image-layer": Target(image_layer, image_layer_seeds),
+    "image-document": Target(images.document, images.document_seeds),
+    "image-layer": Target(images.layer, images.layer_seeds),
+    "lock": Target(locks.lock, locks.lock_seeds),
     "scores-jsonl": Target(partial(result, "scores", "s.jsonl"), lambda _: [seeds.SCORES_JSONL.encode()]),
     "scores-csv": Target(
         partial(result, "scores", "s.csv"), lambda _: list(map(str.encode, seeds.SCORES_CSV))

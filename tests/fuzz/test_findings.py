@@ -5,15 +5,18 @@ import re
 
 import forgery
 import pytest
-from targets import TARGETS, put
+from steps import put
+from targets import TARGETS
 
 import evalpin
 from evalpin.engine import plugins
-from evalpin.errors import StoreError
+from evalpin.engine.pin.lock.file import read_lock
+from evalpin.errors import ConfigError, StoreError, UnsupportedError
 from evalpin.ledger import Ledger
 from evalpin.records.acts import Promotion
 from evalpin.records.scores import GateHeader
 from evalpin.runners.protocol import AttemptError
+from evalpin.sandbox.containers.manifest import ImageConfiguration, decode
 from evalpin.sandbox.gateway.tape import exchanges
 
 
@@ -93,3 +96,27 @@ def test_a_suites_value_nested_past_the_limit(release, tmp_path):
     assert changes
     with pytest.raises(AttemptError, match="nested deeper than the limit"):
         plugins.reader("suite")([put(tmp_path / "results.jsonl", result)])
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (b'"twice"', rb'"\ud800"'),
+        (b'(?<="repeats":)2', b"%d" % 2**70),
+        (b'(?<="model":)"a"', b"%d" % 2**70),
+        (b'(?<="model":)"a"', b"NaN"),
+        (b'(?<="model":)"a"', b"[" * 300 + b"]" * 300),
+    ],
+    ids=["a lone surrogate", "repeats", "a huge number", "NaN", "deep"],
+)
+def test_a_lock_with_a_value_that_cannot_be_written_back(release, tmp_path, place, value):
+    lock, changes = re.subn(place, lambda _: value, TARGETS["lock"].seeds(release)[-1])
+    assert changes
+    with pytest.raises(ConfigError, match="`evalpin lock` writes it again"):
+        read_lock(put(tmp_path / "evalpin.lock", lock).parent)
+
+
+@pytest.mark.parametrize("setting", [{"Entrypoint": ["\0"]}, {"Cmd": ["a\0"]}, {"WorkingDir": "/\0"}])
+def test_an_image_whose_process_cannot_be_started(setting):
+    with pytest.raises(UnsupportedError, match="configuration cannot be read"):
+        decode(json.dumps({"config": setting}).encode(), ImageConfiguration)

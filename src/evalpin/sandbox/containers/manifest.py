@@ -16,6 +16,8 @@ MAX_LAYERS = 256
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
 T = TypeVar("T")
+_Argument = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
+"""Text that a process can be started with."""
 
 
 class ImagePlatform(msgspec.Struct):
@@ -64,9 +66,9 @@ class ImageManifest(msgspec.Struct):
 
 class ProcessSettings(msgspec.Struct, rename="pascal"):
     env: list[str] | None = None
-    entrypoint: list[str] | None = None
-    cmd: list[str] | None = None
-    working_dir: str | None = None
+    entrypoint: list[_Argument] | None = None
+    cmd: list[_Argument] | None = None
+    working_dir: _Argument | None = None
 
 
 class ImageConfiguration(ImagePlatform):

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from evalpin.encoding import canonical
 from evalpin.engine.git import git
-from evalpin.errors import ConfigError, DriftError, UsageError, writing
+from evalpin.errors import ConfigError, DriftError, StoreError, UsageError, writing
 from evalpin.policies.cases.lists import check_groups
 from evalpin.records.approved import ApprovedCases, CaseLists
 from evalpin.records.base import Model
@@ -91,16 +91,30 @@ def write_lock(folder: Path, lock: LockFile) -> None:
 
 def _parse(data: bytes, source: str) -> LockFile:
     try:
-        lock = LockFile.model_validate(json.loads(data))
+        lock = LockFile.model_validate(document := json.loads(data))
+        _check_values(document, lock)
     except ValidationError as error:
         problem = error.errors()[0]
         cause = f"{source}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
     except json.JSONDecodeError as error:
         cause = f"{source}:{error.lineno}: not valid JSON: {error.msg}"
-    except (ValueError, RecursionError):
+    except UnicodeError:
         cause = f"{source}: not JSON in UTF-8"
+    except (ValueError, RecursionError, StoreError):
+        cause = f"{source}: holds a number out of range, or a value that is nested too deeply"
     else:
         for listed in (listed for lists in lock.cases.values() for listed in lists):
             check_groups([*listed.ran, *listed.skipped, *listed.dropped])
         return lock
     raise ConfigError(f"{cause}; `evalpin lock` writes it again")
+
+
+def _check_values(document: Any, lock: LockFile) -> None:
+    """Raises for what Python's JSON reader takes, and what could then be neither written back nor hashed."""
+    json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
+    lock.to_json()  # It has a limit on nesting.
+    canonical([cell.values for entry in lock.workflows.values() for cell in entry.cells])
+    for listed in (listed for lists in lock.cases.values() for listed in lists):
+        canonical(
+            [listed.cells, [group.repeats for group in (*listed.ran, *listed.skipped, *listed.dropped)]]
+        )
