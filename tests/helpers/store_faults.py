@@ -3,7 +3,8 @@
     for fault in each_fault(store_folder, operation, "kill"):
         ...  # the folder is as the fault left it; check it
 
-The operation runs in a forked child, on a fresh copy of the folder each time.
+The operation runs in a forked child, on a fresh copy of the folder each time. For a costly operation,
+`some_faults` tries a seeded share of the steps. `FAULT_POINTS=N` makes that N steps, and `all` every one.
 """
 
 import errno
@@ -11,11 +12,15 @@ import itertools
 import json
 import multiprocessing
 import os
+import random
+import re
 import shutil
 import signal
 import sys
 import tempfile
 import traceback
+from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -31,6 +36,7 @@ _UNUSED_PROCESSES = multiprocessing.get_context("forkserver")
 _UNUSED_PROCESSES.set_forkserver_preload(["evalpin.sync.remote.pull", "pytest"])
 _NEEDS_SPACE = ("create", "mkdir", "write")
 _AUDITED = {"os.mkdir": "mkdir", "os.remove": "remove", "os.rmdir": "remove", "os.rename": "rename"}
+_AUDITED_IN_TREES = {"os.chmod": "chmod", "os.utime": "touch"}
 
 
 @dataclass(frozen=True)
@@ -57,14 +63,9 @@ class Pull:
 
 def each_fault(folder: Path, operation, mode: str):
     """`operation()` returns JSON data. Any error from it but OSError and EvalpinError fails the test."""
-    with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "saved")
-        if folder.exists():
-            shutil.copytree(folder, saved)
+    with restorable(folder) as restore:
         for point in itertools.count(1):
-            shutil.rmtree(folder, ignore_errors=True)
-            if saved.exists():
-                shutil.copytree(saved, folder)
+            restore()
             fault = stop_at(folder, operation, mode, point)
             if len(fault.steps) < point:
                 assert fault.finished and point > 1, "the operation fails without a fault, or writes nothing"
@@ -72,15 +73,59 @@ def each_fault(folder: Path, operation, mode: str):
             yield fault
 
 
-def trace(folder: Path, operation):
-    """The steps of an operation that meets no fault."""
-    return stop_at(folder, operation, "fail", sys.maxsize).steps
+def some_faults(folder: Path, operation, mode: str, count: int, prepare, only=None):
+    """As `each_fault`, at `count` steps of different kinds. `prepare()` sets the scene for each.
+
+    With `only`, the steps are those whose paths match this pattern, in the folder or among temporary files.
+    """
+    prepare()
+    steps = trace(folder, operation, only)
+    assert len(steps) >= count, steps
+    wanted = os.environ.get("FAULT_POINTS", count)
+    points = _varied(steps, random.Random(mode))[: None if wanted == "all" else int(wanted)]
+    print(f"{len(points)} of {len(steps)} fault points")
+    for point in points:
+        prepare()
+        yield stop_at(folder, operation, mode, point, only)
 
 
-def stop_at(folder, operation, mode, point):
+def _varied(steps, random):
+    """The numbers of the steps, with one of each kind before the second of any. Most only repeat another."""
+    kinds = defaultdict(list)
+    for point, (what, path, *_) in enumerate(steps, 1):
+        kinds[what, re.sub(r"[^/.]*[\d-][^/.]*", "*", path)].append(point)
+    shuffled = [random.sample(points, len(points)) for points in kinds.values()]
+    random.shuffle(shuffled)
+    return [point for turn in itertools.zip_longest(*shuffled) for point in turn if point]
+
+
+@contextmanager
+def restorable(folder: Path):
+    """Gives a function that makes the folder again as it is now, or removes it if there is none now."""
     with tempfile.TemporaryDirectory() as scratch:
+        saved = Path(scratch, "saved")
+        if folder.exists():
+            shutil.copytree(folder, saved)
+
+        def restore():
+            shutil.rmtree(folder, ignore_errors=True)
+            if saved.exists():
+                shutil.copytree(saved, folder)
+
+        yield restore
+
+
+def trace(folder: Path, operation, only=None):
+    """The steps of an operation that meets no fault."""
+    return stop_at(folder, operation, "fail", sys.maxsize, only).steps
+
+
+def stop_at(folder, operation, mode, point, only=None):
+    # A killed run leaves a process behind that sweeps its temporary files, perhaps at the same time.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         context = _UNUSED_PROCESSES if isinstance(operation, Pull) else multiprocessing.get_context("fork")
-        child = context.Process(target=_inject, args=(folder, operation, mode, point, scratch), daemon=True)
+        arguments = folder, operation, mode, point, only, scratch
+        child = context.Process(target=_inject, args=arguments, daemon=True)
         child.start()
         child.join()
         entries = [json.loads(line) for line in Path(scratch, "log").read_text().splitlines()]
@@ -89,11 +134,11 @@ def stop_at(folder, operation, mode, point):
     return Fault([tuple(step) for step in entries], "result" in end, end.get("result"))
 
 
-def _inject(folder, operation, mode, point, scratch):
+def _inject(folder, operation, mode, point, only, scratch):
     with open(Path(scratch, "log"), "w", buffering=1) as log:
         try:
             tempfile.tempdir = scratch
-            _Injector(folder, mode, point, log).install()
+            _Injector(folder, mode, point, only, log).install()
             print(json.dumps({"result": operation()}), file=log)
         except (OSError, EvalpinError):
             pass
@@ -106,9 +151,10 @@ def _inject(folder, operation, mode, point, scratch):
 class _Injector:
     """Audit hooks see what names a path. Descriptors are followed from `os.open`."""
 
-    def __init__(self, folder, mode, point, log):
-        self.folder, self.mode, self.point, self.log = str(folder), mode, point, log
-        self.count = 0
+    def __init__(self, folder, mode, point, only, log):
+        self.folder, self.mode, self.point, self.only, self.log = str(folder), mode, point, only, log
+        self.audited = _AUDITED | _AUDITED_IN_TREES if only else _AUDITED
+        self.numbers = itertools.count(1)
         self.paths = {}
 
     def install(self):
@@ -145,21 +191,22 @@ class _Injector:
                 self.step("create", os.fsdecode(arguments[0]))
         elif event == "os.truncate":
             self.step("truncate", self.paths.get(arguments[0], ""))
-        elif event in _AUDITED:
+        elif event in self.audited and not isinstance(arguments[0], int):
             paths = [self.path(path, arguments[-1]) for path in arguments[: 1 + (event == "os.rename")]]
             if event != "os.mkdir" or not os.path.exists(paths[0]):
-                self.step(_AUDITED[event], *paths)
+                self.step(self.audited[event], *paths)
 
     def step(self, what, *paths, first=lambda: None):
-        if not paths[0].startswith(self.folder) or (self.mode == "full" and what not in _NEEDS_SPACE):
+        is_watched = re.search(self.only, paths[0]) if self.only else paths[0].startswith(self.folder)
+        if not is_watched or (self.mode == "full" and what not in _NEEDS_SPACE):
             return
-        self.count += 1
-        if self.count <= self.point:
-            print(json.dumps([what, *(os.path.relpath(path, self.folder) for path in paths)]), file=self.log)
-        if self.count == self.point:
+        number = next(self.numbers)  # An attempt's threads write too.
+        if number <= self.point:
+            self.log.write(json.dumps([what, *(os.path.relpath(path, self.folder) for path in paths)]) + "\n")
+        if number == self.point:
             first()
             if self.mode == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
-        if self.count == self.point or (self.mode == "full" and self.count > self.point):
+        if number == self.point or (self.mode == "full" and number > self.point):
             code = errno.ENOSPC if self.mode == "full" else errno.EIO
             raise OSError(code, os.strerror(code))

@@ -9,6 +9,7 @@ import random
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -26,6 +27,7 @@ from collect_support import (
     own_file,
     requests_of,
 )
+from evalpin.errors import RemoteError
 from evalpin.records.digest import digest_of
 from evalpin.sync.remote.bucket import Bucket
 from sync_support import Machine
@@ -105,6 +107,21 @@ def test_a_collection_that_is_killed(team):
     for point in points(partial(team.gc, url), 3, is_write):
         team.remote("after")
         interrupt(partial(team.gc, url), point, kill, is_write)
+        team.check(url)
+        team.finish(url)
+
+
+def test_a_collection_of_which_one_request_fails(team):
+    """What could not be read must not count as absent, nor what could not be written as safe."""
+    url = team.remote("after")
+
+    def fail():
+        raise RemoteError("the remote answered 503")
+
+    for point in points(partial(team.gc, url), 10):
+        team.remote("after")
+        with suppress(RemoteError):
+            interrupt(partial(team.gc, url), point, fail)
         team.check(url)
         team.finish(url)
 

@@ -51,10 +51,17 @@ def runs_to_resume(
         logs = store.fetch_for(counterparts, named, [values for values, _ in cells])
     if not any(logs):
         raise UsageError("there is nothing to resume: this store has no run of this workflow")
-    for log in filter(None, logs):
-        if not log.completion:
-            raise UsageError(f"run {log.run_id[:12]} is still running")
-    return logs
+    return [log and _ended(store, log) for log in logs]
+
+
+def _ended(store: Store, log: RunLog) -> RunLog:
+    """A run that was killed before it kept any work stays open until the next write, so it is closed here."""
+    if not log.completion and not store.ledger.is_running(log.run_id):
+        store.ledger.close_abandoned()
+        log = store.log(log.run_id)
+    if not log.completion:
+        raise UsageError(f"run {log.run_id[:12]} is still running")
+    return log
 
 
 def resuming(
