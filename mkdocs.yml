@@ -87,9 +87,12 @@ nav:
       - workflow.md
       - policy.md
       - scores.md
+      - report-reference.md
+      - sql-views.md
       - store-format.md
       - tape-format.md
       - remote-format.md
+      - bundle-format.md
       - limits.md
       - performance.md
       - robustness.md
