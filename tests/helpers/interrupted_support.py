@@ -23,6 +23,16 @@ done > "$EVALPIN_OUT/scores.jsonl"
 echo "true " | tee $(find tree -type f -name '*0') tree/left-over
 """
 """Each file of the tree is a case, and holds its verdict. Afterwards the runner spoils the tree with passes."""
+CONTENT = [
+    "raw_inputs",
+    "raw_outputs",
+    "judge_rationales",
+    "artifacts",
+    "error_detail",
+    "system_config",
+    "label_notes",
+    "span_names",
+]
 
 
 def write_tree(project, verdicts):
@@ -37,6 +47,7 @@ def write_waves(project, verdicts):
     suite = {
         "project": "waves",
         "dataset": "cases.jsonl",
+        "egress": CONTENT,  # so that a push leaves nothing behind
         "system": {"name": "app", "callable": "app:answer"},
         "evaluators": [{"type": "exact_match", "criterion": "passed", "field": "said"}],
     }
