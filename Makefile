@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 VERIFIER := $(wildcard $(addprefix src/evalpin/,cas/audit.py ledger/audit.py ledger/chain.py engine/verify/*.py sync/bundle/deploy.py))
+ACCOUNTS := $(addprefix src/evalpin/,policies/cases engine/execute/merge.py)
+WAVES := $(addprefix src/evalpin/engine/execute/waves/,draw.py rounds.py sampler.py)
 LOWEST := .tools/lowest
 UV_INSTALL = $(BIN)/uv --native-tls pip install --quiet --python $(LOWEST)
 
@@ -49,8 +51,11 @@ fuzz: .venv/dev-ready ## Fuzz each parser for two minutes
 	$(INSTALL) atheris
 	$(BIN)/python fuzz/run.py
 
-mutate: .venv/dev-ready ## Break the gate and the verifier in small ways, and count what the tests notice
+mutate: .venv/dev-ready ## Break the gate, the accounts, the waves and the verifier in small ways, and count what the tests notice
 	$(BIN)/python fuzz/mutate.py src/evalpin/policies --sample 300 -- tests/policies -m "not slow"
+	$(BIN)/python fuzz/mutate.py $(ACCOUNTS) --sample 60 -- tests/policies/test_accounts.py tests/merging/test_shards.py
+	$(BIN)/python fuzz/mutate.py src/evalpin/policies/sequential --sample 45 -- tests/policies/sequential -m "not slow"
+	$(BIN)/python fuzz/mutate.py $(WAVES) --sample 20 -- tests/merging/test_waves.py tests/sequential/test_waves.py -m "not slow"
 	$(BIN)/python fuzz/mutate.py $(VERIFIER) --sample 150 -- tests/store tests/sync -m "not slow"
 
 tools: .venv/dev-ready
