@@ -6,7 +6,9 @@ from pathlib import Path
 from evalpin.files import disk
 
 CHUNK_BYTES = 2**20
-_WRITEBACK_BYTES = 32 * 2**20
+_WRITEBACK_BYTES = 4 * 2**20
+_CACHED_BYTES = 64 * 2**20
+"""A file's pages stay in memory up to this size, so that a pack is still there when its workspace is made."""
 _CLOSED = -1
 
 
@@ -25,9 +27,10 @@ class Draft:
             raise
         self.size += len(data)
         if self.size - self._handed_over >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the write-back, so the sync has little left. It also frees the pages that are
-            # written already, so a large file does not push all else out of memory.
-            os.posix_fadvise(self._descriptor, 0, self.size, os.POSIX_FADV_DONTNEED)
+            # This starts the write-back, so the sync has little left. It also frees the pages in its range that
+            # are written already, so a large file does not push all else out of memory.
+            start = min(self._handed_over, _CACHED_BYTES)
+            os.posix_fadvise(self._descriptor, start, self.size - start, os.POSIX_FADV_DONTNEED)
             self._handed_over = self.size
 
     def finish(self) -> None:

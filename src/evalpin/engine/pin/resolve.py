@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from evalpin.engine import plugins
 from evalpin.engine.pin import secrets, snapshot, workflow_file
 from evalpin.engine.pin.part_files import PartFiles, PartSelector
-from evalpin.engine.pin.project.private_keys import check_for_keys, own_key_path
+from evalpin.engine.pin.project.private_keys import KeySearch, own_key_path
 from evalpin.engine.pin.resolution import Resolution
 from evalpin.engine.pin.workflow_file import RunnerKeys, SubjectKeys
 from evalpin.engine.store import Store, StoreReader
@@ -135,12 +135,10 @@ class _Resolver:
         self.notices += files.notices
         outline = None if definition else adapter.outline(self.project, runner)
         check_policy(policy, outline or Outline())
-        pinned, cache = (
-            files.definition | files.subject | files.lockfile,
-            snapshot.StatCache(self.store, self.file),
-        )
+        pinned = files.definition | files.subject | files.lockfile
         secrets.refuse_in_files(environment, pinned)
-        self.notices += check_for_keys(self.project, pinned, cache.is_unchanged)
+        key_search = KeySearch(self.project)
+        cache = snapshot.StatCache(self.store, self.file, key_search.search)
 
         with self.store.cas.batch() as batch:
             trees = [snapshot.pin(batch, part, cache) for part in (files.definition, files.subject)]
@@ -156,6 +154,7 @@ class _Resolver:
             subject = subject or self._subject(batch.add(trees[1].encode()))
             if files.lock:
                 runner = runner.replace(lockfile=files.lock.pin(batch, files.lockfile, cache))
+            self.notices += key_search.finish(pinned, cache.is_unchanged)
             base = Workflow(runner, definition, subject, environment, policy)
             resolution = Resolution(
                 cells=[(values, self._cell(base, values)) for values in cells],

@@ -5,7 +5,7 @@ import os
 import posixpath
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from evalpin.sandbox.toolchain.probe import SETTLED_NS
 
 FOLDER_MODE = 0o755
 """A tree records no modes of folders, so every folder of a workspace has this one."""
+_SMALL_BYTES = 2**16
+"""A file up to this size is read in one call."""
 
 
 class StatCache:
@@ -27,7 +29,11 @@ class StatCache:
     It keys on the change time, which unlike the modification time cannot be set back.
     """
 
-    def __init__(self, store: Store, project: Path) -> None:
+    def __init__(
+        self, store: Store, project: Path, search: Callable[[str, bytes], None] | None = None
+    ) -> None:
+        """`search` gets the path and the content of each small file that is read, before it is stored."""
+        self._search = search
         self._file = store.cache / "stat" / digest_of(os.fsencode(project)).removeprefix(PREFIX)
         self._settled = time.time_ns() - SETTLED_NS
         self._known: dict[str, list[str]] = {}
@@ -45,7 +51,7 @@ class StatCache:
         key = _stat_key(status)
         known_key, digest = self._known.get(path, ("", ""))
         if known_key != key or not batch.keep(digest):
-            digest, _ = batch.add_file(entry.source)
+            digest = self._add(batch, path, entry)
         if max(status.st_ctime_ns, status.st_mtime_ns) < self._settled:
             self._seen[path] = [key, digest]
         return digest
@@ -62,13 +68,33 @@ class StatCache:
         """Removes the cache of a project that is about to vanish."""
         self._file.unlink(missing_ok=True)
 
+    def _add(self, batch: Batch, path: str, entry: FileEntry) -> Digest:
+        if (content := _small_content(entry)) is None:
+            return batch.add_file(entry.source)[0]
+        if self._search:
+            self._search(path, content)
+        return batch.add(content)
+
+
+def _small_content(entry: FileEntry) -> bytes | None:
+    """The whole of a small file. None for a large one, and for one whose size has changed since it was selected."""
+    size = entry.status.st_size
+    if size > _SMALL_BYTES:
+        return None
+    descriptor = os.open(entry.source, os.O_RDONLY)
+    try:
+        content = os.read(descriptor, size + 1)
+    finally:
+        os.close(descriptor)
+    return content if len(content) == size else None
+
 
 def _stat_key(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def pin(batch: Batch, entries: Mapping[str, FileEntry], cache: StatCache) -> Tree:
-    files = {path: entry for path, entry in sorted(entries.items()) if entry.link is None}
+    files = {path: entries[path] for path in sorted(entries) if entries[path].link is None}
     try:
         digests = {path: cache.pin(batch, path, entry) for path, entry in files.items()}
     except PermissionError as error:

@@ -18,23 +18,23 @@ _SHOWN = 5
 _LIKELY_NAME = re.compile(
     r"key|credential|secret|account|token|auth|id_|rc$|pass$|config|\.(pem|ppk|p8|asc)$"
 )
-_KEY_STORE = re.compile(r"\.(p12|pfx|jks|keystore|kdbx)$")
+_KEY_STORES = (".p12", ".pfx", ".jks", ".keystore", ".kdbx")
 _PRIVATE_KEY = re.compile(
     r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]|[\w-]+: .*)*+[\w+/]{40}|PRIVATE\+KEY\+\w+\+[0-9a-f]{8}\+"
     r"|AGE-SECRET-KEY-1\w{50}|PuTTY-User-Key-File-\d:"
 )
 _VALUE = r"""["']?[ \t]*[:=][ \t]*["']?[\w+/.~-]{8}"""
 _LOGINS = (
-    (r"(^|/)\.?(git-)?credentials$", rf"secret_access_key{_VALUE}|://[^\s/:@]+:[^\s/@]+@"),
-    (r"(^|/)[._]netrc$", r"password\s+[^\s$]"),
-    (r"(^|/)\.pgpass$", r"(?m)^[^#\n:]+(:[^\n:]+){4}"),
-    (r"(^|/)\.(npmrc|pypirc|yarnrc\.yml)$", rf"(?i)(auth|token|password){_VALUE}"),
+    (r"\.?(git-)?credentials$", rf"secret_access_key{_VALUE}|://[^\s/:@]+:[^\s/@]+@"),
+    (r"[._]netrc$", r"password\s+[^\s$]"),
+    (r"\.pgpass$", r"(?m)^[^#\n:]+(:[^\n:]+){4}"),
+    (r"\.(npmrc|pypirc|yarnrc\.yml)$", rf"(?i)(auth|token|password){_VALUE}"),
     (
-        r"(^|/)(\.docker/config\.json|\.kube/config|kubeconfig|gh/hosts\.yml)$",
+        r"(\.docker/config\.json|\.kube/config|kubeconfig|gh/hosts\.yml)$",
         rf"(auth|token|key-data){_VALUE}",
     ),
     (
-        r"(^|/)[^/]*(credentials|secrets?|token(?![a-z]))[^/]*\.(json|ya?ml|toml|ini)$",
+        r"[^/]*(credentials|secrets?|token(?![a-z]))[^/]*\.(json|ya?ml|toml|ini)$",
         rf"(?i)(secret|_token|password|_key|apikey){_VALUE}",
     ),
 )
@@ -47,38 +47,48 @@ def own_key_path(project: Path) -> str:
     return os.path.relpath(os.path.realpath(key_file()), os.path.realpath(project))
 
 
-def check_for_keys(
-    project: Path, entries: Mapping[str, FileEntry], is_unchanged: Callable[[str, FileEntry], bool]
-) -> list[str]:
-    """Refuses a copy of the signing key, and returns a notice if other keys or credentials are about to be pinned.
+class KeySearch:
+    """Searches a project's small files. Pinning shows it those that it reads anyway, so that none is read twice."""
 
-    A file that was pinned before is read again only if its name suggests a key.
-    """
-    found = []
-    for path, entry in entries.items():
-        is_read = entry.link is None and entry.status.st_size <= _LARGEST_BYTES
-        name = path.rpartition("/")[2].lower()
-        if (
-            is_read
-            and (_LIKELY_NAME.search(name) or not is_unchanged(path, entry))
-            and _holds_key(path, entry)
-        ):
-            found.append(path)
-    if samples := [path for path in found if _TEST_DATA.search(path)]:
-        found = sorted({*found} - _committed(project, samples))
-    if not found:
-        return []
-    names = ", ".join(sorted(found)[:_SHOWN]) + (f" and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
-    return [
+    def __init__(self, project: Path) -> None:
+        self._project = project
+        self._holds_key: dict[str, bool] = {}
+
+    def search(self, path: str, content: bytes) -> None:
+        """Raises `ConfigError` for a copy of the signing key."""
+        if len(content) <= _LARGEST_BYTES:
+            self._holds_key[path] = _holds_key(path, content)
+
+    def finish(
+        self, entries: Mapping[str, FileEntry], is_unchanged: Callable[[str, FileEntry], bool]
+    ) -> list[str]:
+        """Searches the rest, and returns a notice if keys or credentials are about to be pinned.
+
+        A file that was pinned before is read again only if its name suggests a key.
+        """
+        for path, entry in entries.items():
+            if path in self._holds_key or entry.link is not None or entry.status.st_size > _LARGEST_BYTES:
+                continue
+            if _LIKELY_NAME.search(path.rpartition("/")[2].lower()) or not is_unchanged(path, entry):
+                self.search(path, _content(entry.source))
+        found = [path for path, holds_key in self._holds_key.items() if holds_key]
+        if samples := [path for path in found if _TEST_DATA.search(path)]:
+            found = sorted({*found} - _committed(self._project, samples))
+        return [_notice(sorted(found))] if found else []
+
+
+def _notice(found: list[str]) -> str:
+    names = ", ".join(found[:_SHOWN]) + (f" and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
+    return (
         f"A private key or credentials will be pinned, and travel with each push and bundle: {names}. Have git "
         "ignore such a file and leave it out of the workflow's paths; pass it in `environment.secrets` or `mounts`."
-    ]
+    )
 
 
-def _holds_key(path: str, entry: FileEntry) -> bool:
-    if _KEY_STORE.search(path):
+def _holds_key(path: str, content: bytes) -> bool:
+    if path.endswith(_KEY_STORES):
         return True
-    content, may_hold_login = _content(entry.source), _login_names().search(path)
+    may_hold_login = _login_names().search(f"/{path}")
     if not (may_hold_login or b"KEY" in content or b"PuTTY" in content):
         return False  # Decoding every new file would take longer than pinning it.
     text = _decoded(content)
@@ -89,12 +99,12 @@ def _holds_key(path: str, entry: FileEntry) -> bool:
                     f"{path} holds Evalpin's own signing key, which is never pinned; move it away"
                 )
         return True
-    return any(re.search(name, path) and re.search(login, text) for name, login in _LOGINS)
+    return any(re.search(f"/{name}", f"/{path}") and re.search(login, text) for name, login in _LOGINS)
 
 
 @cache
 def _login_names() -> re.Pattern[str]:
-    return re.compile("|".join(name for name, _ in _LOGINS))
+    return re.compile(f"/(?:{'|'.join(name for name, _ in _LOGINS)})")
 
 
 def _content(file: str | Path) -> bytes:
