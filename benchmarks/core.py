@@ -1,6 +1,5 @@
 """Running and pinning, beside DVC and `cp`; and the same at ten times the size."""
 
-import compileall
 import os
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import EVALPIN, ROOT, TOOLS, alternate, compare, describe, measure, row
+from harness import EVALPIN, TOOLS, alternate, compare, compile_sources, measure, tenfold
 
 DVC = TOOLS / "dvc/bin/dvc"
 QUIET = {"DVC_NO_ANALYTICS": "1"}
@@ -17,6 +16,11 @@ TRIVIAL = """\
 runner: {name: command, command: [sh, check.sh], result: {path: scores.csv, format: scores}}
 framework_definition: [check.sh, scores.csv]
 """
+
+FOUR_COPIES = (
+    "mkdir ../copies && for n in 1 2 3 4; do cp data ../copies/$n; done && cd ../copies && sync 1 4 && rm 2 3"
+)
+"""As many copies as a run makes of a large file: the pinned one, the workspace's, the runner's and the artifact."""
 
 
 def dvc_project(folder):
@@ -56,7 +60,7 @@ def trivial_run(scratch):
         lambda: measure(run, plain),
         lambda: measure(run, ruled),
         lambda: measure([DVC, "repro", "-f"], peer, QUIET),
-        rounds=45,
+        rounds=31,
     )
     compare("trivial `run --locked`, sandboxed and durable", ours, "`dvc repro -f`", theirs)
     compare("the same with a rate rule", with_rule, "`dvc repro -f`", theirs)
@@ -106,23 +110,20 @@ def small_files(scratch):
         return measure([DVC, "add", "data"], peer, state)
 
     time.sleep(2)  # the stat cache does not trust a file that has only just changed
-    cold, added = alternate(lambda: pin_cold(ours), add_cold, rounds=3)
+    cold, added = alternate(lambda: pin_cold(ours), add_cold, rounds=7)
     compare("pin 10,000 files of 4 KB, cold", cold, "`dvc add`", added)
     warm, status = alternate(
-        lambda: measure([EVALPIN, "resolve"], ours), lambda: measure([DVC, "status"], peer, state)
+        lambda: measure([EVALPIN, "resolve"], ours), lambda: measure([DVC, "status"], peer, state), rounds=11
     )
     compare("pin them again, unchanged", warm, "`dvc status`", status)
 
-    [run] = alternate(lambda: run_once(ours), rounds=3)
+    [run] = alternate(lambda: run_once(ours))
     larger = with_small_files(pinning_project(scratch / "larger"), 100_000)
-    tenfold("pin 100,000 files, cold", pin_cold(larger), "10,000", cold)
+    [large_cold] = alternate(lambda: pin_cold(larger), rounds=3)
+    tenfold("pin 100,000 files, cold", large_cold, "10,000", cold)
     large_run, copied = alternate(lambda: run_once(larger), lambda: copy_and_remove(larger), rounds=3)
     tenfold("run on 100,000 files", large_run, "10,000", run)
     compare("the same run", large_run, "`cp -r` and `rm -r`", copied)
-
-
-def tenfold(work, large, size, small):
-    row(work, describe(large), f"{size}: {describe(small)}", f"{large.seconds / small.seconds:.1f}x the time")
 
 
 def large_file(scratch):
@@ -132,27 +133,32 @@ def large_file(scratch):
             file.write(os.urandom(2**20))
 
     def afresh(*argv):
-        """Both results go, so that each trial finds the same free memory and disk blocks."""
+        """All results go, so that each trial finds the same free memory and disk blocks."""
         shutil.rmtree(ours / ".evalpin", ignore_errors=True)
-        (scratch / "copy").unlink(missing_ok=True)
+        shutil.rmtree(scratch / "copies", ignore_errors=True)
         settle()
         return measure(argv, ours)
 
     pinned, copied = alternate(
         lambda: afresh(EVALPIN, "resolve"),
-        lambda: afresh("sh", "-c", "cp data ../copy && sync ../copy"),
-        rounds=9,
+        lambda: afresh("sh", "-c", "mkdir ../copies && cp data ../copies && sync ../copies/data"),
+        rounds=5,
     )
     compare("pin one 1 GB file", pinned, "`cp` and `sync`", copied)
     (ours / "evalpin.yaml").write_text(
         "runner: {name: command, command: [sh, -c, '(echo; cat data) >$EVALPIN_OUT/copy']}\n"
         "framework_definition: [data]\nenvironment: {limits: {max_result_mb: 2048}}"
     )
-    row("run with a 1 GB input and a 1 GB artifact", describe(measure([EVALPIN, "run"], ours)))
+    run, copied = alternate(
+        lambda: afresh(EVALPIN, "run"),
+        lambda: afresh("sh", "-c", FOUR_COPIES),
+        rounds=3,
+    )
+    compare("run with a 1 GB input and a 1 GB artifact, cold", run, "four `cp`, two with `sync`", copied)
 
 
 if __name__ == "__main__":
-    compileall.compile_dir(ROOT / "src", quiet=1)
+    compile_sources()
     subprocess.run([DVC, "--version"], check=True, capture_output=True)
     for benchmark in (trivial_run, small_files, large_file):
         with tempfile.TemporaryDirectory() as scratch:

@@ -3,7 +3,6 @@
 python benchmarks/environment.py [FILES]
 """
 
-import compileall
 import gzip
 import json
 import os
@@ -16,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from core import pin_cold, pinning_project, project, settle, with_small_files
-from harness import EVALPIN, ROOT, TOOLS, alternate, compare, describe, measure, row
+from harness import EVALPIN, NOISE, TOOLS, alternate, compare, compile_sources, describe, measure, row
 
 RUN = [EVALPIN, "run", "--isolation", "required"]
 FILES = int(sys.argv[1]) if sys.argv[1:] else 50_000
@@ -54,10 +53,11 @@ def cached_image(scratch):
     trials = [partial(measure, [*RUN, name], folder) for name in runners]
     _, *first_runs = (trial() for trial in trials)
     settle()
-    host, *cached_runs = alternate(*trials, rounds=9)
+    host, *cached_runs = alternate(*trials, rounds=21)
     images = ("a cached image with Python", f"that image with {FILES:,} more files")
     for image, first, cached in zip(images, first_runs, cached_runs, strict=True):
-        added = f"adds {cached.seconds - host.seconds:.2f} s"
+        is_slower = cached.seconds > host.seconds * NOISE
+        added = f"adds {cached.seconds - host.seconds:.2f} s" if is_slower else "about the same"
         row(f"a trivial run in {image}", describe(cached), f"no image: {describe(host)}", added)
         row("its first run, which stores and unpacks the image", describe(first))
 
@@ -86,7 +86,7 @@ def unchanged_files(scratch):
 
 
 if __name__ == "__main__":
-    compileall.compile_dir(ROOT / "src", quiet=1)
+    compile_sources()
     for benchmark in (cached_image, unchanged_files):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["XDG_CONFIG_HOME"] = scratch

@@ -1,5 +1,6 @@
 """Times whole commands side by side, and prints each result as a row of a Markdown table."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -11,6 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 EVALPIN = str(Path(sys.executable).with_name("evalpin"))
 TOOLS = ROOT / ".tools"
+NOISE = 1.1
+"""Two times within this factor of each other do not tell which is quicker."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,26 @@ def alternate(*trials, rounds=5):
 
 
 def compare(work, ours, peer_name, peer):
-    ratio = peer.seconds / ours.seconds
-    verdict = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.2f}x its time"
-    row(work, describe(ours), f"{peer_name}: {describe(peer)}", verdict)
+    row(work, describe(ours), f"{peer_name}: {describe(peer)}", verdict(ours.seconds, peer.seconds))
+
+
+def verdict(ours, theirs):
+    """Puts two times into words."""
+    if theirs > ours * NOISE:
+        return f"{theirs / ours:.1f}x faster"
+    if ours > theirs * NOISE:
+        return f"{ours / theirs:.1f}x its time"
+    return "about the same"
+
+
+def tenfold(work, large, size, small):
+    """Sets a cost beside that of a tenth of the work, whose `size` is given in words."""
+    row(work, describe(large), f"{size}: {describe(small)}", f"{large.seconds / small.seconds:.1f}x the time")
+
+
+def compile_sources():
+    """An installed Evalpin has its bytecode, as the peers do. A checkout may have none."""
+    compileall.compile_dir(ROOT / "src", quiet=1)
 
 
 def describe(cost):

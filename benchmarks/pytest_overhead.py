@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import EVALPIN, alternate, describe, measure, row
+from harness import EVALPIN, alternate, compile_sources, describe, measure, row
 
 SUITE = """\
 import time
@@ -27,11 +27,14 @@ def main():
         ours, bare = alternate(
             lambda: measure(command, folder, env),
             lambda: measure([sys.executable, "-m", "pytest"], folder, env),
-            rounds=3,
+            rounds=5,
         )
-    overhead = f"{ours.seconds / bare.seconds - 1:.1%} more"
+    # Nearly all of both times is sleep, which does not vary, so here a few percent are more than noise.
+    extra = ours.seconds / bare.seconds - 1
+    overhead = f"{extra:.0%} more" if extra >= 0.01 else "about the same"
     row("a 10 s pytest suite", describe(ours), f"bare pytest: {describe(bare)}", overhead)
 
 
 if __name__ == "__main__":
+    compile_sources()
     main()

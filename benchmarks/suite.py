@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import EVALPIN, TOOLS, alternate, compare, describe, measure, row
+from harness import EVALPIN, TOOLS, alternate, compare, compile_sources, measure, tenfold
 
 FILES = {
     "app.py": """\
@@ -54,13 +54,16 @@ def cold(argv, cases):
 
 def main():
     ours, peer = [EVALPIN, "run"], [TOOLS / "oloproof/bin/oloproof", "run"]
-    for cases, rounds in ((20, 5), (10_000, 3)):
-        cost, theirs = alternate(cold(ours, cases), cold(peer, cases), rounds=rounds)
-        compare(f"suite of {cases:,} cases, cold", cost, "Oloproof", theirs)
-    usual, large = alternate(cold(ours, 10_000), cold(ours, 100_000), rounds=3)
-    each = f"{large.seconds / usual.seconds / 10:.2f}x its time per case"
-    row("suite of 100,000 cases, cold", describe(large), f"10,000 cases: {describe(usual)}", each)
+    cost, theirs = alternate(cold(ours, 20), cold(peer, 20), rounds=11)
+    compare("suite of 20 cases, cold", cost, "Oloproof", theirs)
+    # One of the peer's trials is as long as ten of ours, and so varies less. Ours get three for each.
+    usual_trial = cold(ours, 10_000)
+    usual, theirs = alternate(lambda: alternate(usual_trial, rounds=3)[0], cold(peer, 10_000), rounds=3)
+    compare("suite of 10,000 cases, cold", usual, "Oloproof", theirs)
+    [large] = alternate(cold(ours, 100_000), rounds=3)
+    tenfold("suite of 100,000 cases, cold", large, "10,000 cases", usual)
 
 
 if __name__ == "__main__":
+    compile_sources()
     main()
