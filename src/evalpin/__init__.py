@@ -10,9 +10,9 @@ interpreter, so it needs only the standard library.
 
 from __future__ import annotations
 
+import os
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from types import FunctionType
 
 __version__ = "0.1.0"
@@ -21,8 +21,8 @@ __version__ = "0.1.0"
 @cache
 def _modules() -> dict[str, str]:
     """Maps each public name to its module, by the stub's lines `from MODULE import NAME as NAME`."""
-    stub = Path(__file__).with_name("__init__.pyi").read_text("utf-8")
-    imports = [line.split() for line in stub.splitlines() if line.startswith("from ")]
+    with open(os.path.join(os.path.dirname(__file__), "__init__.pyi"), encoding="utf-8") as stub:
+        imports = [line.split() for line in stub if line.startswith("from ")]
     return {name: module for _, module, _, name, _, _ in imports}
 
 

@@ -47,7 +47,7 @@ def _lines(store: Store, runs: Sequence[Run], matrix: bool) -> Iterator[str]:
 
 def _document(store: Store, run: Run) -> dict[str, Any]:
     document = run.to_json()
-    if changed := changes(store, run):
+    if run.log.run.source("baseline") and (changed := changes(store, run)):
         document["changes"] = {
             kind: [case._asdict() for case in cases] for kind, cases in changed._asdict().items()
         }

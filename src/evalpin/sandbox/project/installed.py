@@ -73,10 +73,12 @@ class _Search:
 
     def _source(self, name: str, info: str) -> str | None:
         """The project's folder from which a distribution was installed, if it was."""
-        if (
-            not (text := self._read(f"{info}/direct_url.json"))
-            or self._read(f"{info}/INSTALLER").strip() == "conda"
-        ):
+        note = f"{info}/direct_url.json"
+        if not self.toolchain.image and not os.path.exists(
+            note
+        ):  # Most have none, and this is the quick way to tell.
+            return None
+        if not (text := self._read(note)) or self._read(f"{info}/INSTALLER").strip() == "conda":
             return None
         try:
             origin = json.loads(text)
