@@ -51,16 +51,23 @@ def decode_lines(data: bytes) -> list[Any]:
 
 def portable(value: Any) -> Any:
     """Returns `value` as data that all JSON parsers read alike. Huge integers, NaN and the like become text."""
+    if value is None or (type(value) is str and value.isascii()):  # The commonest values come first.
+        return value
+    if type(value) is dict:
+        return {
+            key if type(key) is str and key.isascii() else storable(str(key)): portable(item)
+            for key, item in value.items()
+        }
     if isinstance(value, str):
         return storable(str(value))
-    if value is None or isinstance(value, bool):
+    if isinstance(value, bool):
         return value
     if isinstance(value, int) and abs(value) <= MAX_INTEGER:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
     if isinstance(value, Mapping):
-        return {storable(str(key)): portable(item) for key, item in value.items()}
+        return portable(dict(value.items()))
     return list(map(portable, value)) if is_array(value) else storable(str(value))
 
 

@@ -108,9 +108,10 @@ class Side:
         # A criterion may have failed only in another replicate than the one that is shown.
         wrong: dict[str | None, int] = {row.criterion: row.replicate for row in reversed(self._wrong())}
         shown = self.replicate
+        details = self.evidence.explanations.get(self.key, ()) if self.evidence else ()
         return {
             detail.criterion: detail.message
-            for detail in self.details
+            for detail in details
             if detail.message and detail.replicate == wrong.get(detail.criterion, shown)
         }
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
+from io import BytesIO
 from typing import Any, TypeVar
 
 from evalpin.encoding import decode_lines, parse_stored
@@ -85,11 +86,23 @@ class ReportEvidence:
     @cached_property
     def details(self) -> dict[tuple[str, str], list[CaseDetail]]:
         """The inputs, outputs and messages that may be shown, by case and variant."""
+        return self._by_case(self._stored_details)
+
+    @cached_property
+    def explanations(self) -> dict[tuple[str, str], list[CaseDetail]]:
+        """Like `details`, but it may leave out those without a message. On a large run it is much quicker."""
+        lines = BytesIO(self._stored_details)
+        return self._by_case(b"".join(line for line in lines if b'"message"' in line))
+
+    @cached_property
+    def _stored_details(self) -> bytes:
         artifact = self.producer.artifact("details") if self.egress != () else None
-        data = self._read("inputs, outputs and messages", artifact.object) if artifact else None
+        return (self._read("inputs, outputs and messages", artifact.object) if artifact else None) or b""
+
+    def _by_case(self, data: bytes) -> dict[tuple[str, str], list[CaseDetail]]:
         errors = {row.key for row in self.rows if row.error is not None} if self.egress else set()
         found = defaultdict(list)
-        for detail in decode_details(data) if data else ():
+        for detail in decode_details(data):
             shown = detail if self.egress is None else allowed_detail(detail, self.egress, errors)
             found[detail.case_id, detail.variant].append(shown)
         return found

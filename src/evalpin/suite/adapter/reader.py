@@ -1,13 +1,24 @@
 """Reads the built-in suite's `results.jsonl`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalpin.records.scores import CaseDetail, Outline, ScoreRow
-from evalpin.runners.protocol import AttemptError, Results, Reused
+from evalpin.runners.protocol import Results, Reused
 from evalpin.runners.readers.common import expecting, parse_json, read_bytes, unreadable
 from evalpin.suite.runtime.evaluation import FORMAT
+
+
+class _Call(NamedTuple):
+    """What one line of the file says of one call of the system."""
+
+    place: tuple[int, int]
+    """The line of its case in the dataset, and its replicate."""
+    rows: list[ScoreRow]
+    details: list[CaseDetail]
 
 
 def read(files: Sequence[Path]) -> Results:
@@ -15,17 +26,23 @@ def read(files: Sequence[Path]) -> Results:
         raise unreadable(files[0].name, "a suite's result is one file; import each by itself")
     name = files[0].name
     with expecting(name, "a result of the built-in suite"):
-        header, *lines = _lines(files[0])
+        lines = _lines(files[0])
+        header: dict[str, Any] = next(lines, {})
         if header["format"] != FORMAT:
             raise unreadable(name, f"it is not in the format {FORMAT}")
-        if not lines or "verdicts" in lines[-1] or len(lines) - 1 != header["planned"]:
-            raise unreadable(name, f"it ends before the last of its {header['planned']} executions")
-        trailer = lines.pop()
-        lines.sort(key=lambda line: (line["line"], line["replicate"]))
-        rows: list[ScoreRow] = []
-        details: list[CaseDetail] = []
+        calls: list[_Call] = []
+        rest: list[Any] = []
         for line in lines:
-            _add(line, header, rows, details)
+            if "verdicts" in line and not rest:
+                calls.append(_call(line, header))
+            else:
+                rest.append(line)
+        if len(rest) != 1 or len(calls) != header["planned"]:
+            raise unreadable(name, f"it ends before the last of its {header['planned']} executions")
+        [trailer] = rest
+        calls.sort(key=attrgetter("place"))
+        rows = [row for call in calls for row in call.rows]
+        details = [detail for call in calls for detail in call.details]
         reused = trailer.get("reused", {})
         reused_calls = frozenset((case, replicate) for case, replicate in reused.get("executions", ()))
         if retried := {(case, replicate) for case, replicate in reused.get("retried", ())}:
@@ -40,30 +57,26 @@ def read(files: Sequence[Path]) -> Results:
             outline=Outline.model_validate(header["outline"]),
             extracts={"usage": list(map(dict, trailer["usage"]))} if trailer["usage"] else {},
             notices=list(map(str, trailer["notices"])),
-            reused=Reused(reused_calls, len(lines), judgments, len(retried), in_transit),
+            reused=Reused(reused_calls, len(calls), judgments, len(retried), in_transit),
         )
 
 
-def _lines(file: Path) -> list[Any]:
-    """Parses all lines at once, which is several times faster. If that fails, a second pass finds the line."""
-    data = read_bytes(file)
-    try:
-        lines: list[Any] = parse_json(b"[" + data.strip().replace(b"\n", b",") + b"]", file.name)
-    except AttemptError:
-        return [parse_json(line, f"{file.name}:{n}") for n, line in enumerate(data.splitlines(), 1) if line]
-    return lines
+def _lines(file: Path) -> Iterator[Any]:
+    """Parses one line at a time, so that only what the rows and details keep of each stays in memory."""
+    name = file.name
+    for number, line in enumerate(BytesIO(read_bytes(file)), 1):
+        if not line.isspace():
+            yield parse_json(line, f"{name}:{number}")
 
 
-def _add(
-    line: dict[str, Any], header: Mapping[str, Any], rows: list[ScoreRow], details: list[CaseDetail]
-) -> None:
+def _call(line: dict[str, Any], header: Mapping[str, Any]) -> _Call:
     case, replicate = line["id"], line["replicate"]
     shared = _measures(line) if "output" in line else {}
     for name in ("group_id", "metadata", "slices"):
         if value := line.get(name):
             shared[name] = value
     content = (line["input"], line["expected"], line.get("output"))
-    details.append(CaseDetail(case, "", replicate, None, line.get("message"), *content))
+    rows, details = [], [CaseDetail(case, "", replicate, None, line.get("message"), *content)]
     for criterion, constant in header["columns"].items():
         verdict = line["verdicts"][criterion]
         if "message" in verdict or criterion in header["shown"]:
@@ -72,6 +85,7 @@ def _add(
             seen = {"input": line["input"], **shown} if shown else None
             details.append(CaseDetail(case, "", replicate, criterion, verdict.pop("message", None), seen))
         rows.append(ScoreRow(case, criterion, "", replicate, **verdict, **shared, **constant))
+    return _Call((line["line"], replicate), rows, details)
 
 
 def _measures(line: Mapping[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,10 @@ class Contains(_Comparison):
     def observe(self, reference: str, result: CallResult) -> bool:
         if not reference.strip():
             raise Missing("empty_reference", "the expected text is blank, so finding it would show nothing")
-        return any(reference in text for text in _texts(output_at(result, self.field)))
+        output = output_at(result, self.field)
+        if isinstance(output, str):
+            return reference in output
+        return any(reference in text for text in _texts(output))
 
 
 class Regex(DirectEvaluator):

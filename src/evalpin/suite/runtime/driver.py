@@ -25,7 +25,7 @@ _PACKAGES = {"aiohttp": "aiohttp", "jsonschema": "jsonschema", "referencing": "j
 
 
 def main(orders_file: str) -> None:
-    gc.set_threshold(100_000)  # cases make many objects and few cycles
+    gc.set_threshold(2_000_000)  # cases make many objects and few cycles
     with open(orders_file) as file:
         orders = json.load(file)
     code = 0

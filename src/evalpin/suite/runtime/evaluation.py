@@ -6,6 +6,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 from evalpin.errors import ConfigError
@@ -46,21 +47,22 @@ class SuiteJob(NamedTuple):
 class _PlannedCall(NamedTuple):
     case: Case
     replicate: int
-    key: str
+    position: int
+    """The case's place in the dataset."""
 
 
 class Evaluation:
     def __init__(self, job: SuiteJob, out: str, show: Callable[[str], None]) -> None:
         self._job, self._out = job, out
         cases, replicates = job.dataset.cases, job.options["replicates"]
-        named = list(zip(cases, input_keys(case.input for case in cases), strict=True))
+        positions: Sequence[int] = range(len(cases))
         if job.selection is not None:
             selected = set(job.selection)
-            named = [(case, name) for case, name in named if case.id in selected]
+            positions = [position for position in positions if cases[position].id in selected]
         # A later round counts on, since a system may take the replicate's number as its seed.
         self._calls = [
-            _PlannedCall(case, replicate, f"{name} {replicate}")
-            for case, name in named[job.shard :: job.shards]
+            _PlannedCall(cases[position], replicate, position)
+            for position in positions[job.shard :: job.shards]
             for replicate in range(job.round * replicates, (job.round + 1) * replicates)
         ]
         self._slices = Slices(job.options["slices"])
@@ -78,6 +80,13 @@ class Evaluation:
         self._reused: list[tuple[str, int]] = []
         self._problems = Problems()
         self._predictions: list[tuple[Any, Any]] = []
+        self._dataset_notices: list[str] = []
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        """Each planned call's name in the journal."""
+        names = input_keys(case.input for case in self._job.dataset.cases)
+        return [f"{names[planned.position]} {planned.replicate}" for planned in self._calls]
 
     def run(self, system: LocalSystem | WorkerSystem, notices: Sequence[str] = ()) -> None:
         """Runs every case. Raises `ConfigError` before the first, and `ContractViolation` after it."""
@@ -95,8 +104,8 @@ class Evaluation:
             print(compact(header), file=file)
             try:
                 for batch in self._results(system):
-                    self._reuse.keep_results((self._calls[n].key, result) for n, result in batch)
-                    self._unwritten.extend(self._score(self._calls[n], result) for n, result in batch)
+                    self._reuse.keep_results((self._keys[n], result) for n, result in batch)
+                    self._unwritten.extend(self._score(n, result) for n, result in batch)
                     self._write(file, wait_s=0)
                 while self._unwritten:
                     self._write(file, wait_s=PROGRESS_EVERY_S)
@@ -108,14 +117,17 @@ class Evaluation:
     def _results(self, system: LocalSystem | WorkerSystem) -> Iterator[EndedCalls]:
         reused, requests = [], []
         for number, planned in enumerate(self._calls):
-            if result := self._reuse.result(planned.key):
+            if self._job.earlier.journals and (result := self._reuse.result(self._keys[number])):
                 reused.append((number, result))
                 self._reused.append((planned.case.id, planned.replicate))
             else:
                 requests.append(CallRequest(number, planned.case.input, planned.replicate, planned.case.id))
         yield reused
         unreported = 0
-        for batch in system.execute(requests, self._job.options["concurrency"]["system"]):
+        batches = system.execute(requests, self._job.options["concurrency"]["system"])
+        if self._job.shard == 0:  # A system in another process is at work meanwhile.
+            self._dataset_notices = self._job.dataset.notices()
+        for batch in batches:
             for _, result in batch:
                 if "usage" in result:
                     self._counter.add(self._job.system_name, result["usage"])
@@ -126,8 +138,9 @@ class Evaluation:
             for _ in range(unreported):
                 self._counter.add(self._job.system_name, {})
 
-    def _score(self, planned: _PlannedCall, result: CallResult) -> dict[str, Any]:
+    def _score(self, number: int, result: CallResult) -> dict[str, Any]:
         """The line of the result file for one call. A judge's verdict in it may still be a future."""
+        planned = self._calls[number]
         case = planned.case
         if "violation" in result:
             raise ContractViolation(f"case {case.id!r}: {result['violation']}")
@@ -138,7 +151,9 @@ class Evaluation:
                     verdicts[criterion.id] = verdict
                 elif self._judge_pool and isinstance(criterion.evaluator, Judge):
                     with calls_by_case.judging(case.id, planned.replicate):
-                        verdicts[criterion.id] = self._judge_pool.submit(criterion, case, planned.key, result)
+                        verdicts[criterion.id] = self._judge_pool.submit(
+                            criterion, case, self._keys[number], result
+                        )
                 else:
                     verdicts[criterion.id] = criterion.observe(case.id, result)
             except ContractViolation as violation:
@@ -164,7 +179,7 @@ class Evaluation:
 
     def _trailer(self, given: Sequence[str]) -> dict[str, Any]:
         job = self._job
-        notices = [*given, *job.dataset.notices()] if job.shard == 0 else []  # once for all shards
+        notices = [*given, *self._dataset_notices] if job.shard == 0 else []  # once for all shards
         notices += [*self._problems.notices(), *self._reuse.notices()]
         if job.options["predictive"]:
             from evalpin.suite.runtime import reports
@@ -174,6 +189,10 @@ class Evaluation:
                 print(compact(report), file=file)
             notices += reports.notices(report)
         reused = {"executions": self._reused, "judgments": self._reuse.found["judgments"]}
-        retried = [(one.case.id, one.replicate) for one in self._calls if one.key in self._reuse.retried]
+        retried = [
+            (one.case.id, one.replicate)
+            for one, key in zip(self._calls, self._keys, strict=True)
+            if key in self._reuse.retried
+        ]
         reused |= {"retried": retried, "failed_in_transit": self._problems.failed_in_transit}
         return {"usage": self._counter.usage(), "notices": notices, "reused": reused}

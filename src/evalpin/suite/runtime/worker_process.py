@@ -54,17 +54,21 @@ class WorkerSystem:
         return list(self._describe()["notices"])
 
     def execute(self, requests: Sequence[CallRequest], concurrency: int) -> Iterator[EndedCalls]:
+        """Sends the requests at once, and returns the results as they come."""
         self._describe()
         self._send([concurrency, requests])
-        left = len(requests)
-        while left:
-            batch = self._receive(f"with {left} of {len(requests)} calls unanswered")
-            left -= len(batch)
-            yield batch
+        return self._batches(len(requests))
 
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+
+    def _batches(self, calls: int) -> Iterator[EndedCalls]:
+        left = calls
+        while left:
+            batch = self._receive(f"with {left} of {calls} calls unanswered")
+            left -= len(batch)
+            yield batch
 
     def _describe(self) -> dict[str, Any]:
         if self._description is None:
