@@ -15,6 +15,7 @@ from pathlib import Path
 
 import compat_surface as surface
 import evalpin
+from compat_team import TeamTour
 from compat_tour import Tour
 from support import ROOT
 
@@ -27,16 +28,19 @@ def record(target, scratch):
     subprocess.run([UV, "venv", "--python", "/usr/bin/python3", venv], check=True)
     subprocess.run([UV, "pip", "install", "--python", venv, "pytest"], check=True)
     os.environ["XDG_CONFIG_HOME"] = str(scratch / "config")
-    tour = Tour(scratch / "release", {"VIRTUAL_ENV": str(venv), "PATH": "/usr/bin:/bin"})
+    env = {"VIRTUAL_ENV": str(venv), "PATH": "/usr/bin:/bin"}
+    tours = {"files": Tour(scratch / "release", env), "team": TeamTour(scratch / "team", env)}
 
-    lines = {*surface.declared(), *surface.documents(tour), *surface.sql(tour)}
-    (tour.folder / "shown.json").write_text(
-        json.dumps(surface.shown(evalpin.open_store(tour.folder / "store")))
-    )
-    shutil.rmtree(tour.folder / "store/cache")
     target.mkdir(parents=True)
+    lines = surface.declared()
+    for name, tour in tours.items():
+        lines |= {*surface.documents(tour), *surface.sql(tour)}
+        shown = surface.shown(evalpin.open_store(tour.folder / "store"))
+        (tour.folder / "shown.json").write_text(json.dumps(shown))
+        shutil.rmtree(tour.folder / "store/cache")
+        shutil.make_archive(str(target / name), "xztar", tour.folder)
     (target / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(lines)))
-    shutil.make_archive(str(target / "files"), "xztar", tour.folder)
+    surface.UNRELEASED.write_text("")
 
 
 def record_unreleased():

@@ -7,6 +7,7 @@ import pytest
 
 import compat_surface as surface
 import evalpin
+from compat_team import TeamTour
 from compat_tour import Tour
 from support import ROOT, Project
 
@@ -22,9 +23,14 @@ def files(release, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def tour(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tour")
-    return Tour(folder, {"XDG_CONFIG_HOME": str(folder / "config"), "GITHUB_ACTIONS": ""})
+def offered(tmp_path_factory):
+    """The JSON keys and SQL columns that today's code gives on both tours."""
+    lines = set()
+    for kind in (Tour, TeamTour):
+        folder = tmp_path_factory.mktemp("tour")
+        tour = kind(folder, {"XDG_CONFIG_HOME": str(folder / "config"), "GITHUB_ACTIONS": "", "CI": ""})
+        lines |= {*surface.documents(tour), *surface.sql(tour)}
+    return lines
 
 
 def lost(release, kinds, offered):
@@ -33,22 +39,15 @@ def lost(release, kinds, offered):
     return sorted(promised - set(offered))
 
 
-def assert_holds_the_runs(store, files):
-    then, now = json.loads((files / "shown.json").read_text()), surface.shown(store)
-    assert then.keys() == now.keys()
-    found = dict(surface.leaves(now))
-    assert [path for path, value in surface.leaves(then) if found.get(path, "absent") != value] == []
-
-
 @pytest.mark.slow
 @pytest.mark.sandbox
-def test_no_json_key_or_sql_column_is_lost(release, tour):
-    assert lost(release, ("json", "sql"), [*surface.documents(tour), *surface.sql(tour)]) == []
+def test_no_json_key_or_sql_column_is_lost(release, offered):
+    assert lost(release, ("json", "sql"), offered) == []
 
 
 def test_its_store_verifies_and_reads_the_same(files):
     store = evalpin.open_store(files / "store", create=False)
-    assert_holds_the_runs(store, files)
+    surface.assert_holds_the_runs(store, files)
     result = evalpin.verify(store, since=files / "checkpoint.txt", trust=files / "keys.txt")
     assert {finding.kind for finding in result.findings} == {"tombstone"}
     assert result.checked["decisions"] == len(evalpin.runs(store))
@@ -57,7 +56,7 @@ def test_its_store_verifies_and_reads_the_same(files):
 def test_its_remote_can_be_pulled(files):
     store = evalpin.open_store(files / "new")
     evalpin.pull(store, (files / "remote").as_uri(), trust=files / "keys.txt")
-    assert_holds_the_runs(store, files)
+    surface.assert_holds_the_runs(store, files)
 
 
 def test_its_remote_takes_new_promotions(files):

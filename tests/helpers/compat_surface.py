@@ -237,3 +237,12 @@ def shown(store):
     """Every run as `show --json` gives it."""
     runs = [evalpin.show(store, run["run_id"]).to_json() for run in evalpin.runs(store)]
     return json.loads(json.dumps({run["run_id"]: run for run in runs}))
+
+
+def assert_holds_the_runs(store, files):
+    """Each run still shows all that it did when `record.py` left `shown.json` among `files`."""
+    then, now = json.loads((files / "shown.json").read_text()), shown(store)
+    assert then.keys() == now.keys()
+    found = dict(leaves(now))
+    changed = [path for path, value in leaves(then) if found.get(path, "absent") != value]
+    assert changed == [], changed

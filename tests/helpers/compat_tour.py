@@ -1,4 +1,7 @@
-"""Uses every command once, on copies of the examples, and so makes a store with each kind of record."""
+"""Uses the commands on copies of the examples, and so makes a store with each kind of record.
+
+`compat_team.py` goes on with version 2 of the formats.
+"""
 
 import json
 import os
@@ -34,8 +37,11 @@ class Tour:
         self.env = {"EVALPIN_STORE": str(folder / "store"), "EVALPIN_ACTOR": "ci", **(env or {})}
         self.answers = []
         """Each command's name and JSON document."""
-        for leg in (self.main_path, self.baselines, self.tape, self.judge, self.matrix, self.audit):
+        for leg in self.legs():
             leg()
+
+    def legs(self):
+        return self.main_path, self.baselines, self.tape, self.judge, self.matrix, self.audit
 
     def enter(self, name):
         if (EXAMPLES / name).exists():
@@ -127,11 +133,14 @@ class Tour:
         self("push", remote)
         self("pull", remote)
         self("gc", "--remote", remote, "--dry-run")
+        self.hand_to_an_auditor()
+        for file in ("release.bundle", "release.attestation"):
+            self("verify", self.folder / file, "--trust", self.folder / "keys.txt")
+
+    def hand_to_an_auditor(self):
         (self.folder / "keys.txt").write_text(self("key")["key"] + "\n")
         (self.folder / "checkpoint.txt").write_text(self("checkpoint")["checkpoint"])
         self("verify")
-        for file in ("release.bundle", "release.attestation"):
-            self("verify", self.folder / file, "--trust", self.folder / "keys.txt")
 
 
 @contextmanager
