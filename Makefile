@@ -21,9 +21,9 @@ test-all: tools ## Also real frameworks, servers and a browser, which it install
 
 test-lowest: tools ## The gateway, S3 and Dask, on the lowest versions that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(UV_INSTALL) --constraint constraints.txt anthropic hypothesis openai pytest pytest-timeout
+	$(UV_INSTALL) --constraint constraints.txt anthropic hypothesis openai pytest pytest-timeout pytest-xdist
 	$(UV_INSTALL) --upgrade --resolution lowest-direct --editable '.[aws,s3,cluster]'
-	$(LOWEST)/bin/pytest -q -rs tests/gateway/test_replay.py tests/sync/test_s3.py tests/cluster/test_contract.py \
+	$(LOWEST)/bin/pytest -q -n auto -rs tests/gateway/test_replay.py tests/sync/test_s3.py tests/cluster/test_contract.py \
 		tests/gateway/test_clients.py::test_curls_signature_is_made_again_with_the_real_keys \
 		tests/gateway/test_cost.py::test_a_suites_cases_get_their_own_calls_and_the_run_all_of_them
 
