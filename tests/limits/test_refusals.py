@@ -88,5 +88,5 @@ def test_a_result(project, format, name, content, cause):
 
 def test_a_huge_result_is_not_copied_into_the_store(project):
     code, said = refusal(project, "s.jsonl", sparse, "import", "s.jsonl", "--format", "scores")
-    assert code == 2 and "1024 MB" in said, said
+    assert code == 2 and "384 MB" in said, said
     assert sum(file.stat().st_size for file in project.path.glob(".evalpin/**/*")) < 2**20

@@ -123,6 +123,9 @@ def main() -> NoReturn:
     except OSError as error:
         place = f": {error.filename}" if error.filename else ""
         code = _fail(ExitCode.BROKEN, "io", f"{error.strerror or error}{place}")
+    except MemoryError as error:
+        error.__traceback__ = None  # This frees what the command held.
+        code = _fail(ExitCode.BROKEN, "io", "out of memory: the command needs more than this process may use")
     except Exception as error:
         logger().exception("internal error")
         code = _fail(ExitCode.BROKEN, "internal", f"internal error: {type(error).__name__}: {error}")

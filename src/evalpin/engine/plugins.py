@@ -1,11 +1,14 @@
 """Finds runners and readers by name. Each is imported only when it is asked for."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from evalpin.errors import UnsupportedError, suggest
 from evalpin.records.workflow import RunnerVersion
-from evalpin.runners.protocol import Reader, Runner
+from evalpin.runners.protocol import AttemptError, Reader, Results, Runner
 
 RUNNERS = {
     "suite": "evalpin.suite.adapter.runner:SuiteRunner",
@@ -59,12 +62,28 @@ def runner_for(version: RunnerVersion) -> Runner:
     return adapter
 
 
-def reader(name: str) -> Reader:
-    """Loads a reader, and wraps it so that its rows are validated. Every result passes through here."""
+def reader(name: str, *, is_new: bool = True) -> Reader:
+    """Loads a reader, and wraps it so that its rows are validated. Every result passes through here.
+
+    A result that `is_new`, and not one that a run has stored before, is also held to the limits of size.
+    """
+    from evalpin.runners.readers import size_limits
     from evalpin.runners.readers.validation import validated
 
     read: Reader = _load(READERS, "reader", name)
-    return lambda files: validated(read(files), f"the {name} reader")
+
+    def read_and_check(files: Sequence[Path]) -> Results:
+        if is_new:
+            size_limits.check_files(name, files)
+        # The error is raised after this block, when what was read so far has been freed.
+        with suppress(MemoryError):
+            results = validated(read(files), f"the {name} reader")
+            if is_new:
+                size_limits.check_rows(results.rows)
+            return results
+        raise AttemptError("resource_exhausted", "the result does not fit in the memory that Evalpin may use")
+
+    return read_and_check
 
 
 def _load(built_in: dict[str, str], kind: str, name: str) -> Any:

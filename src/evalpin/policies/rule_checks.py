@@ -134,7 +134,7 @@ def _check_variant(measured: Measurements, facts: GateFacts, rule: MetricRule, v
 
     policy, metric = measured.policy, measured.candidate.metrics.get(rule.metric)
     if metric is None:
-        return no_evidence("no_observations", sorted(measured.candidate.metrics))
+        return no_evidence("no_observations", measured.candidate.metric_ids)
     if rule.compares and not measured.comparable(metric):
         return no_evidence("no_observations")
     if rule.compares and not measured.judged_alike(metric):

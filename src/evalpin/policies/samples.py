@@ -96,6 +96,7 @@ class RunSamples:
         declared = {criterion.id for criterion in self.outline.criteria}
         found = [infer_metric(name, by_criterion[name]) for name in sorted(by_criterion.keys() - declared)]
         self.metrics = define_metrics(policy, self.outline, found)
+        self.metric_ids = sorted(self.metrics)
         self._samples: dict[tuple[str, str], Sample] = {}
         self._slices: dict[tuple[str, str], dict[str | None, list[str]]] = {}
 

@@ -41,7 +41,7 @@ from evalpin.records.workflow import (
 )
 from evalpin.runners.evidence import JSON_LINES
 from evalpin.runners.protocol import AttemptError
-from evalpin.runners.readers.common import MAX_FILE_BYTES
+from evalpin.runners.readers.size_limits import most_bytes
 
 PolicySource = str | os.PathLike[str] | GatePolicy | None
 """A policy file, the digest or tag of a stored policy, or a parsed one."""
@@ -63,8 +63,8 @@ def import_results(
     for path in paths:
         if not path.is_file() or not os.access(path, os.R_OK):
             raise UsageError(f"{path.absolute()} is not a readable file")
-        if path.stat().st_size > MAX_FILE_BYTES:  # before it is copied into the store
-            raise UsageError(f"{path.absolute()} is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+        if path.stat().st_size > (limit := most_bytes(format, path)):  # before it is copied into the store
+            raise UsageError(f"{path.absolute()} is larger than the limit of {limit >> 20} MB")
     if not paths:
         raise UsageError("there is no file to import")
     gate_policy, notices = _policy(store, policy, GatePolicy())
@@ -84,15 +84,17 @@ def import_results(
         )
         called = earlier_runs.baseline_name(baseline, gate_policy)
         inputs = DecisionInputs(workflow, base, baselines=named, baseline_name=called)
-        result = read_import(store, native, gate_policy)
+        result = read_import(store, native, gate_policy, is_new=True)
         run = start_record("import", inputs, name=name and storable(name), context=git.context(Path.cwd()))
         prepared = PreparedRun(new_run_id(), run, inputs, result=result, notices=notices)
         return _record(store, [prepared])[0]
 
 
-def read_import(store: Store, native: Sequence[EvidenceArtifact], policy: GatePolicy) -> RunResult:
+def read_import(
+    store: Store, native: Sequence[EvidenceArtifact], policy: GatePolicy, *, is_new: bool = False
+) -> RunResult:
     """Reads imported files from the store, so that the scores are those of the bytes that were kept."""
-    result = _read_files(store, native, policy)
+    result = _read_files(store, native, policy, is_new)
     if not result.gate_input:
         return result
     with store.cas.batch() as batch:
@@ -103,11 +105,13 @@ def read_import(store: Store, native: Sequence[EvidenceArtifact], policy: GatePo
     return result._replace(gate_input=store.fetch_gate_input(digest), stored_rows=stored)
 
 
-def _read_files(store: Store, native: Sequence[EvidenceArtifact], policy: GatePolicy) -> RunResult:
+def _read_files(
+    store: Store, native: Sequence[EvidenceArtifact], policy: GatePolicy, is_new: bool
+) -> RunResult:
     digests = [artifact.object for artifact in native]
     result = RunResult("missing_evidence", "live", native_results=digests, artifacts=native)
     try:
-        results = store.fetch_for(related.read_again, native)
+        results = store.fetch_for(related.read_again, native, is_new=is_new)
     except AttemptError as error:
         return result._replace(status=error.status, message=str(error))
     with store.cas.batch() as batch:

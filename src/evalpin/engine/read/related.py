@@ -30,9 +30,9 @@ def check_artifacts(store: StoreReader, log: RunLog) -> None:
         store.cas.check(digest)
 
 
-def read_again(store: StoreReader, native: Sequence[EvidenceArtifact]) -> Results:
+def read_again(store: StoreReader, native: Sequence[EvidenceArtifact], *, is_new: bool = False) -> Results:
     with lent_files(store, native) as files:
-        return plugins.reader(native[0].format or "")(files)
+        return plugins.reader(native[0].format or "", is_new=is_new)(files)
 
 
 @contextmanager

@@ -10,6 +10,9 @@ from evalpin.policies.samples import GLOBAL, split_scope
 from evalpin.records.policy import GatePolicy, MetricRule
 from evalpin.records.scores import GateInput, Outline, RankingMetric
 
+MAX_RULE_CHECKS = 100_000
+"""A rule that names no variant is decided for each one, also for those that lack its metric."""
+
 CONDITIONAL = "conditional_exact_paired_difference@1"
 
 
@@ -43,6 +46,7 @@ def check_evidence(
 ) -> None:
     """Refuses rules that do not fit evidence which exists already. `decide` blocks on the same faults."""
     check_policy(policy, candidate.header.outline)
+    _check_size(policy, candidate)
     if not policy.metric_rules:
         return
     whole = Measurements(policy, candidate, baseline, variants, baselines=baselines)
@@ -54,6 +58,16 @@ def check_evidence(
             samples = [measured.candidate.sample(metric, variant) for variant in measured.variants_of(rule)]
             if any(sample.values for sample in samples):
                 _refuse(rule, _problem(measured, rule, metric, any(sample.replicated for sample in samples)))
+
+
+def _check_size(policy: GatePolicy, candidate: GateInput) -> None:
+    for_each = len(policy.metrics) + sum(rule.variant is None for rule in policy.metric_rules)
+    variants = len({row.variant for row in candidate.rows}) if for_each else 0
+    if for_each * variants > MAX_RULE_CHECKS:
+        raise ConfigError(
+            f"the policy has {for_each:,} rules and metrics for each of {variants:,} variants, which is more "
+            f"than the limit of {MAX_RULE_CHECKS:,} in all; give each rule its `variant`"
+        )
 
 
 def _problem(measured: Measurements, rule: MetricRule, metric: Metric, replicated: bool) -> str | None:

@@ -14,7 +14,7 @@ from evalpin.records.scores import CaseDetail, ScoreRow
 from evalpin.runners.protocol import AttemptError
 
 MAX_FILE_BYTES = 2**30
-"""The limit on one result file, and on all that is unpacked from one archive."""
+"""The limit on any result file, and on all that is unpacked from one archive. See also `size_limits`."""
 MAX_EXPANSION = 200
 """How many times its own size an archive may unpack to, once it is past `FREE_EXPANSION_BYTES`."""
 FREE_EXPANSION_BYTES = 64 * 2**20
@@ -38,14 +38,14 @@ def too_deep(where: str) -> AttemptError:
 
 
 def read_bytes(file: Path) -> bytes:
-    with _reading(file):
+    with reading(file):
         return file.read_bytes()
 
 
 def text_lines(file: Path) -> Iterator[str]:
     """The lines of a file with their ends as written, one at a time."""
     try:
-        with _reading(file), file.open(encoding="utf-8-sig", newline="") as lines:
+        with reading(file), file.open(encoding="utf-8-sig", newline="") as lines:
             yield from lines
     except UnicodeDecodeError:
         read_text(file)  # This raises an error that names the line.
@@ -53,7 +53,8 @@ def text_lines(file: Path) -> Iterator[str]:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def reading(file: Path) -> Iterator[None]:
+    """Refuses a file that is too large, and names the cause if the block cannot read it."""
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise past_limit(file.name, f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")

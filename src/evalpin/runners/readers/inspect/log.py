@@ -2,7 +2,9 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +41,7 @@ class InspectLog(NamedTuple):
 
 def load(file: Path) -> InspectLog:
     with expecting(file.name, WHAT):
-        if not _is_archive(file):
+        if not is_archive(file):
             header = _known(load_json(file), file)
             return InspectLog(file.name, header, header.get("samples") or [])
         try:
@@ -51,7 +53,7 @@ def load(file: Path) -> InspectLog:
 
 def sample_reader(file: Path) -> Callable[[dict[str, Any]], Any]:
     """A function that gives the whole sample for one of `load`'s. It keeps working when the file is gone."""
-    if not _is_archive(file):
+    if not is_archive(file):
         return lambda sample: sample
     archive = zipfile.ZipFile(BytesIO(read_bytes(file)))
 
@@ -64,7 +66,17 @@ def sample_reader(file: Path) -> Callable[[dict[str, Any]], Any]:
     return whole_sample
 
 
-def _is_archive(file: Path) -> bool:
+def summaries_text(file: Path, chunk_bytes: int) -> Iterator[bytes]:
+    """The header and the summaries of a zip, which `load` parses whole. It leaves damage for `load` to name."""
+    with suppress(*_DAMAGE, KeyError, ValueError), zipfile.ZipFile(file) as archive:
+        names = archive.namelist()
+        for member in map(archive.getinfo, [_header_name(names), *_summary_names(names)]):
+            check_expansion(file, member.file_size)
+            with open_member(archive, member) as stream:
+                yield from iter(partial(stream.read, chunk_bytes), b"")
+
+
+def is_archive(file: Path) -> bool:
     return file.suffix == ".eval" or zipfile.is_zipfile(file)
 
 
@@ -102,13 +114,9 @@ def _member_name(summary: dict[str, Any]) -> str:
 def _unpack(archive: _Archive) -> InspectLog:
     """Reads the header and the summaries, or else the journal, which is all that a killed run leaves."""
     members = archive.members
-    header_name = "header.json" if "header.json" in members else "_journal/start.json"
-    header = _known(archive.json(header_name), archive.file)
-    journal = [name for name in members if name.startswith("_journal/summaries/")]
+    header = _known(archive.json(_header_name(members)), archive.file)
     summaries = {
-        _member_name(summary): summary
-        for name in (["summaries.json"] if "summaries.json" in members else journal)
-        for summary in archive.json(name)
+        _member_name(summary): summary for name in _summary_names(members) for summary in archive.json(name)
     }
     budget = MAX_TRANSCRIPT_BYTES
     for name in sorted(summaries, key=lambda name: _looks_right(summaries[name]))[:MAX_TRANSCRIPTS]:
@@ -117,6 +125,16 @@ def _unpack(archive: _Archive) -> InspectLog:
             sample = archive.json(name)
             summaries[name] |= {"output": sample.get("output"), "events": sample.get("events")}
     return InspectLog(archive.file.name, header, list(summaries.values()))
+
+
+def _header_name(members: Collection[str]) -> str:
+    return "header.json" if "header.json" in members else "_journal/start.json"
+
+
+def _summary_names(members: Collection[str]) -> list[str]:
+    if "summaries.json" in members:
+        return ["summaries.json"]
+    return [name for name in members if name.startswith("_journal/summaries/")]
 
 
 def _looks_right(summary: dict[str, Any]) -> bool:
