@@ -20,8 +20,6 @@ from container_support import Layout, busybox_layer, entry, layer
 from evalpin.runners.readers.size_limits import MAX_RESULT_ROWS
 from traces_support import SEND, document, span
 
-DECIDED = (0, 1, 3)
-"""The exit codes of a run that reached its gate."""
 RUN = ["run", "--isolation", "required"]
 
 
@@ -142,8 +140,8 @@ def spans(scratch):
     tenfold(scratch, "spans", 5000, costs)
 
 
-def write_undecided_suite(folder, cases, policy):
-    """Half of its cases pass and the rule asks for half, so the gate takes every look."""
+def write_suite(folder, cases, looks, rule):
+    """Half of its cases pass."""
     rows = ({"id": f"c{n}", "input": {"n": n}, "expected": {"even": True}} for n in range(cases))
     write(folder / "cases.jsonl", map(json.dumps, rows))
     write(folder / "app.py", ['def answer(case): return {"even": case["n"] % 2 == 0}'])
@@ -154,7 +152,7 @@ def write_undecided_suite(folder, cases, policy):
         "evaluators": [{"type": "exact_match", "criterion": "right", "field": "even"}],
     }
     write(folder / "oloproof.yaml", [json.dumps(suite)])
-    write(folder / "release.yaml", ["version: 2", policy, "rules: [{id: half, metric: right, min: 0.5}]"])
+    write(folder / "release.yaml", ["version: 2", looks, f"rules: [{{id: r, metric: right, {rule}}}]"])
     write(folder / "evalpin.yaml", ["{version: 2, runner: suite, gate_policy: release.yaml}"])
 
 
@@ -162,11 +160,13 @@ def waves(scratch):
     """A run has at most eight waves, so it is their cases that can grow, and the rounds of repeats."""
 
     def in_waves(folder, size):
-        write_undecided_suite(folder, size, "sequential: true")
-        yield "run", evalpin(folder, *RUN, ok=DECIDED)
+        """The rule cannot pass before the last wave, since no case may be missing."""
+        write_suite(folder, size, "sequential: true", "min: 0.1, max_missing_fraction: 0")
+        yield "run", evalpin(folder, *RUN)
 
     def in_rounds(folder, size):
-        write_undecided_suite(folder, 200, f"max_replicates: {size}")
+        """The rule stays undecided, since it asks for just what the system does."""
+        write_suite(folder, 200, f"max_replicates: {size}", "min: 0.5")
         yield "run", evalpin(folder, *RUN, ok=(3,))
 
     tenfold(scratch, "cases in eight waves", 1000, in_waves)
