@@ -1,5 +1,7 @@
 """A new result past a limit of size is refused by name, and a stored one is still read."""
 
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -66,7 +68,9 @@ def test_of_a_zip_only_the_header_and_the_summaries_count(tmp_path, monkeypatch)
         ("MAX_RESULT_METRICS", 1, "pairs of a criterion and a variant"),
     ],
 )
-def test_what_was_stored_under_a_higher_limit_is_read_again(store, tmp_path, monkeypatch, limit, allowed, said):
+def test_what_was_stored_under_a_higher_limit_is_read_again(
+    store, tmp_path, monkeypatch, limit, allowed, said
+):
     file = tmp_path / "scores.csv"
     file.write_text(f"{HEADER}a,one,1\na,two,1\n")
     stored = evalpin.import_results(store, [file], format="scores")
@@ -86,3 +90,9 @@ def test_an_import_past_a_limit_is_a_broken_run(store, tmp_path, monkeypatch):
 def test_a_reader_that_runs_out_of_memory_says_so(monkeypatch):
     monkeypatch.setattr(scores, "read", lambda files: bytearray(2**60))
     assert "does not fit in the memory" in refusal("scores")
+
+
+def test_a_command_that_runs_out_of_memory_says_so(tmp_path):
+    greedy = "from evalpin.cli import main; main.evalpin.main = lambda **_: bytearray(2**60); main.main()"
+    done = subprocess.run([sys.executable, "-c", greedy], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 5 and done.stderr.startswith("error: out of memory"), done.stderr
