@@ -213,3 +213,20 @@ def test_a_partly_priced_sample_has_no_cost_and_a_cached_one_no_latency(result):
 
 def test_a_sample_without_a_score_is_named_in_a_notice(result):
     assert "'t' is no evidence" in result(log({"s": {"a": "C"}, "t": {}})).notices[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "outcome"),
+    [
+        ("Incorrect", {}, "missing"),
+        ("i", {}, "missing"),
+        ("2", {}, "missing"),
+        (1, {}, "passed"),
+        ("fine", {"to_float": "to_float"}, "passed"),
+    ],
+)
+def test_a_scorer_of_accuracy_without_a_verdict_does_not_hide_behind_another(result, value, options, outcome):
+    scorers = [{"name": "judge", "metrics": [{"name": "inspect_ai/accuracy", "options": options}]}]
+    assert verdicts(result(log({"s": {"match": "C", "judge": value}}, scorers=scorers)).rows) == {
+        "s": outcome
+    }

@@ -55,3 +55,18 @@ def test_the_samples_are_held_against_the_count_of_the_harness(tmp_path):
     assert "counted 3 samples" in read(tmp_path, [line for line in LINES if line["doc_id"]]).incomplete
     assert "each filter" in read(tmp_path, LINES[1:]).incomplete
     assert "--log_samples" in plugins.reader("lm-eval")([SUMMARY]).incomplete
+
+
+@pytest.mark.parametrize(
+    ("likelihoods", "outcome"),
+    [
+        (["nan", "-1.5"], "missing"),
+        (["0.0", "0.0"], "missing"),
+        (["-inf", "-inf"], "missing"),
+        (["0.0", "-inf"], "passed"),
+    ],
+)
+def test_a_choice_that_only_its_position_picked_is_missing(tmp_path, likelihoods, outcome):
+    responses = [[likelihood, "False"] for likelihood in likelihoods]
+    results = read(tmp_path, [LINES[0] | {"filtered_resps": responses}, *LINES[1:]])
+    assert verdicts(results.rows)["tickets/refund"] == outcome

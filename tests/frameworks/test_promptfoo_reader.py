@@ -270,3 +270,40 @@ def test_prompts_of_one_file_keep_their_variants_when_one_is_edited(result):
 
     assert variants("Convert", "Translate") == ["prompts.txt#1", "prompts.txt#2"]
     assert variants("Convert", "Please translate") == ["prompts.txt#1", "prompts.txt#2"]
+
+
+@pytest.mark.parametrize(
+    ("test", "assertion", "outcome"),
+    [
+        ({"threshold": 0}, CONTAINS, "excluded"),
+        ({"threshold": 0, "assertScoringFunction": "file://score.js"}, CONTAINS, "passed"),
+        ({}, {"type": "assert-set", "threshold": 0, "assert": [CONTAINS]}, "excluded"),
+        ({}, {"type": "assert-set", "threshold": 0.5, "assert": [CONTAINS]}, "passed"),
+        ({"threshold": 0.5}, {"type": "assert-set", "threshold": 0, "assert": [CONTAINS]}, "passed"),
+    ],
+)
+def test_a_threshold_of_0_checks_nothing(result, test, assertion, outcome):
+    assert verdicts(result(row({"description": "a", **test}, [(assertion, OK)])).rows) == {"a": outcome}
+
+
+@pytest.mark.parametrize(
+    ("assertion", "outcome"),
+    [
+        (RUBRIC, "missing"),
+        ({"type": "context-recall"}, "missing"),
+        (RUBRIC | {"threshold": 0}, "passed"),
+        (RUBRIC | {"weight": 0}, "passed"),
+    ],
+)
+def test_a_judge_cannot_pass_what_it_scored_0_unless_the_suite_says_so(result, assertion, outcome):
+    rows = result(row({"description": "a"}, [(CONTAINS, OK), (assertion, OK | {"score": 0})])).rows
+    assert verdicts(rows) == verdicts(rows, assertion["type"]) == {"a": outcome}
+
+
+@pytest.mark.parametrize(
+    ("reason", "outcome"),
+    [("Faithfulness 0.00 is < 0.5", "failed"), ("Could not parse context-faithfulness verdicts", "missing")],
+)
+def test_a_broken_grader_of_faithfulness_is_known_by_its_reason(result, reason, outcome):
+    graded = [({"type": "context-faithfulness"}, WRONG | {"reason": reason})]
+    assert verdicts(result(row({"description": "a"}, graded)).rows) == {"a": outcome}

@@ -195,3 +195,41 @@ def test_runs_with_other_hyperparameters_are_variants(tmp_path):
 def test_tests_of_one_name_in_two_modules_stay_apart(read):
     report = "".join(f'<testcase classname="{m}" name="t"><skipped/></testcase>' for m in "xy")
     assert set(outcomes(read(case(), report=report))) == {"a", "x::t", "y::t"}
+
+
+def verbose_logs(claims, verdicts):
+    """The steps of a judged metric, laid out as DeepEval saves them."""
+
+    def listed(items):
+        return "[\n    " + ",\n    ".join(items) + "\n]" if items else "[]"
+
+    verdict = '{\n        "verdict": "yes",\n        "reason": "r"\n    }'
+    steps = [] if claims is None else ["Claims:\n" + listed(['"a "quoted"\nclaim"'] * claims)]
+    return " \n \n".join([*steps, "Verdicts:\n" + listed([verdict] * verdicts)])
+
+
+@pytest.mark.parametrize(
+    ("name", "score", "logs", "outcome"),
+    [
+        ("Faithfulness", 1, verbose_logs(2, 0), "missing"),
+        ("Faithfulness", 1, verbose_logs(3, 1), "missing"),
+        ("Faithfulness", 1, verbose_logs(3, 2), "passed"),
+        ("Faithfulness", 1, verbose_logs(0, 0), "passed"),
+        ("Bias", 0, verbose_logs(3, 1), "missing"),
+        ("Bias", 0, verbose_logs(3, 2), "passed"),
+        ("Hallucination", 1, verbose_logs(None, 0), "missing"),
+        ("Hallucination", 1, verbose_logs(None, 1), "passed"),
+        ("Argument Correctness", 1, verbose_logs(None, 0), "passed"),
+        ("Tone [GEval]", 1.5, None, "missing"),
+        ("Tone [GEval]", 1, None, "passed"),
+    ],
+)
+def test_a_pass_is_missing_if_what_the_judge_left_out_could_have_failed_it(read, name, score, logs, outcome):
+    metric = GOOD | {
+        "name": name,
+        "score": score,
+        "threshold": 0.5,
+        "evaluationModel": "m",
+        "verboseLogs": logs,
+    }
+    assert outcomes(read(case(metrics=[metric]))) == {"a": outcome}

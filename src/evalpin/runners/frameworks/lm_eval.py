@@ -12,6 +12,7 @@ from evalpin.runners.frameworks.layout.usage import check_chosen
 from evalpin.runners.frameworks.settings import check_settings, python_with
 from evalpin.runners.protocol import AttemptError, Exit, Job, Launch, Native, Places, Runner
 
+_MAY_NAME_A_CACHE = ("--use_cache", "-c", "--config", "-C")
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 
 
@@ -33,6 +34,9 @@ class LmEvalRunner(Runner):
     def launch(self, job: Job, places: Places) -> Launch:
         python = python_with(job, "lm-eval")
         options = ["--log_samples", "--output_path", f"{places.out}/results.json"]
+        # The harness's cache is not keyed by the model, so a pinned one would answer for another model.
+        if any(arg.partition("=")[0] in _MAY_NAME_A_CACHE for arg in job.runner.args):
+            options += ["--use_cache", f"{places.scratch}/lm-eval-cache"]
         # Without a network, the Hugging Face libraries would try for minutes before they give up.
         env = _OFFLINE if job.environment.network == "off" else {}
         return Launch([python, "-m", "lm_eval", *job.runner.args, *options], env)

@@ -22,6 +22,7 @@ from evalpin.runners.readers.common import (
     number_repeats,
     unreadable,
 )
+from evalpin.runners.readers.deepeval_judges import unsupported_pass
 from evalpin.runners.readers.evaluations import (
     Grade,
     Spent,
@@ -238,6 +239,8 @@ def _grade(criterion: str, metric: dict[str, Any]) -> Grade:
     judge = (str(model), short_hash([metric.get("threshold"), metric.get("strictMode")])) if model else None
     if metric.get("error") is not None or score is None:
         return Grade(criterion, error=_METRIC_ERROR, reason=metric.get("error"), judge=judge)
+    if judge and (doubt := unsupported_pass(metric)):
+        return Grade(criterion, error=_METRIC_ERROR, reason=doubt, judge=judge)
     reason = metric.get("reason") if judge or not success else None
     return Grade(criterion, success if type(success) is bool else None, score, reason=reason, judge=judge)
 

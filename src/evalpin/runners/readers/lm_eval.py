@@ -25,6 +25,7 @@ _SAMPLES_FILE = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl")
 _RIGHT_OR_WRONG = re.compile(r"acc(_norm|_bytes|_mutual_info)?|exact_match|em|\w+_acc|pass(@|_at_)1")
 """The metrics that say of one sample whether it was answered correctly."""
 _NO_NUMBER = "the metric gave no finite number"
+_NO_LIKELIHOOD = "the model gave no usable log-likelihoods"
 _ONLY_TOTALS = "its metrics exist only for the whole task"
 
 Sample = list[dict[str, Any]]
@@ -134,9 +135,22 @@ def _grade(line: dict[str, Any], metric: str, suffix: str) -> Grade:
     number = float(value) if type(value) is bool else finite(value)
     if number is None:
         return Grade(criterion, error=_NO_NUMBER)
+    if _lacks_likelihoods(line["filtered_resps"]):
+        return Grade(criterion, error=_NO_LIKELIHOOD)
     if _RIGHT_OR_WRONG.fullmatch(metric):
         return Grade(criterion, passed=number >= 1)
     return Grade(criterion, score=number)
+
+
+def _lacks_likelihoods(responses: list[Any]) -> bool:
+    """Whether a choice was picked by its position alone, as after an overflow or from a server that gives only 0.
+
+    The harness logs each choice as the texts of its log-likelihood and of a boolean.
+    """
+    if not all(isinstance(each, list) and each[1:] in (["True"], ["False"]) for each in responses):
+        return False
+    values = {str(likelihood) for likelihood, _ in responses}
+    return "nan" in values or (len(responses) > 1 and (values <= {"0", "0.0", "-0.0"} or values == {"-inf"}))
 
 
 def _names(samples: list[Sample]) -> list[str]:

@@ -35,7 +35,11 @@ _VERDICTS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _SAMPLE_ERROR = "the sample ended with an error"
 _UNSCORED = "the scorer gave no score"
+_NO_VERDICT = "the scorer reports accuracy, but gave neither a verdict such as C or I nor a number up to 1"
 _UNCHECKED = "no scorer gave the sample a score"
+
+_Observation = tuple[bool | None, float | None]
+"""A verdict and a score."""
 
 
 def read(files: Sequence[Path]) -> Results:
@@ -124,6 +128,7 @@ class _Task:
         self.judges = judges(log)
         self.has_cached = any(map(_is_cached, log.samples))
         self.right_or_wrong = {s["name"] for s in self.spec.get("scorers") or () if _reports_accuracy(s)}
+        self.converts_values = {s["name"] for s in self.spec.get("scorers") or () if _converts_values(s)}
         self.criteria: dict[str, dict[str, None]] = defaultdict(dict)
         """The criteria that each scorer was seen to give."""
         self.unread: dict[str, None] = {}
@@ -168,13 +173,24 @@ class _Task:
             value, explanation = score["value"], score.get("explanation")
             parts = {f"{scorer}.{k}": v for k, v in value.items()} if type(value) is dict else {scorer: value}
             for name, part in parts.items():
-                if (observation := _observation(part, scorer in self.right_or_wrong)) is None:
+                observation = _observation(part, scorer in self.right_or_wrong)
+                error: str | None
+                if self._lacks_its_verdict(scorer, part, observation):
+                    observation, error = (None, None), _NO_VERDICT
+                elif observation is None:
                     self.unread[name] = None
                     continue
+                else:
+                    error = _UNSCORED if observation[1] is None else None
                 self.criteria[scorer][name] = None
-                error = _UNSCORED if observation[1] is None else None
                 reason = None if explanation == answer.output else explanation
                 yield Grade(criterion_name(name), *observation, error, reason, self._judge(scorer))
+
+    def _lacks_its_verdict(self, scorer: str, value: Any, observation: _Observation | None) -> bool:
+        """Whether a scorer of accuracy gave a word that Inspect counts as 0, or a grade such as 2 of 5."""
+        if scorer not in self.right_or_wrong or scorer in self.converts_values:
+            return False
+        return isinstance(value, str) if observation is None else (observation[1] or 0) > 1
 
     def _lost(self) -> Iterator[Grade]:
         declared = [str(scorer["name"]) for scorer in self.spec.get("scorers") or ()]
@@ -223,7 +239,13 @@ def _reports_accuracy(scorer: dict[str, Any]) -> bool:
     return isinstance(metrics, list) and any(each.get("name") == "inspect_ai/accuracy" for each in metrics)
 
 
-def _observation(value: Any, right_or_wrong: bool) -> tuple[bool | None, float | None] | None:
+def _converts_values(scorer: dict[str, Any]) -> bool:
+    """Whether a scorer's metrics have their own way to make numbers of its values, which the log does not hold."""
+    metrics = scorer.get("metrics")
+    return isinstance(metrics, list) and any("to_float" in (each.get("options") or ()) for each in metrics)
+
+
+def _observation(value: Any, right_or_wrong: bool) -> _Observation | None:
     """Reads a value as a verdict and a score, both None if it is unscored. A list or a label gives None."""
     if isinstance(value, bool):
         return value, float(value)

@@ -12,6 +12,7 @@ from evalpin.runners.readers.promptfoo.names import declared_providers, default_
 NO_ANSWER = "the provider or a grader gave no answer"
 GRADER_FAULT = "a grader failed"
 UNCHECKED = "no assertion checked the answer"
+_CONTRADICTION = "The grader passed an answer that it scored 0. To allow that, set `threshold: 0`."
 
 _PASSED = Grade(OVERALL, passed=True)
 _PROVIDER_ERROR = 2
@@ -31,6 +32,8 @@ _FAULT = re.compile(
     "|Assertion aggregation error|API (call )?error"
 )
 """promptfoo counts these as failed assertions, and only the start of the message tells them apart."""
+_FAITHFULNESS = re.compile(r"Faithfulness -?\d")
+"""How a real grade of `context-faithfulness` begins. That assertion loses promptfoo's mark of a broken grader."""
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
@@ -44,9 +47,14 @@ def grades_of(row: dict[str, Any], config: dict[str, Any]) -> list[Grade]:
 
 
 def _verdict(row: dict[str, Any]) -> Grade:
-    """promptfoo's verdict, except for a pass that nothing checked and a failure that a broken grader caused."""
+    """promptfoo's verdict, unless nothing checked the answer or a broken grader decided."""
     if row["success"] is True:
-        return _PASSED if _is_checked(row) else Grade(OVERALL, excluded=UNCHECKED)
+        if not _is_checked(row):
+            return Grade(OVERALL, excluded=UNCHECKED)
+        parts = (row.get("gradingResult") or {}).get("componentResults") or ()
+        if any(map(_is_contradictory, parts)) and not _is_lenient(row["testCase"]):
+            return Grade(OVERALL, error=GRADER_FAULT, reason=_CONTRADICTION)
+        return _PASSED
     grading = row.get("gradingResult")
     if row.get("failureReason") == _PROVIDER_ERROR or not grading:
         return Grade(OVERALL, error=NO_ANSWER, reason=row.get("error"))
@@ -61,14 +69,23 @@ def _verdict(row: dict[str, Any]) -> Grade:
 def _is_checked(row: dict[str, Any]) -> bool:
     """Whether an assertion could have failed the test. Without any, a result that a hook added counts."""
     test = row["testCase"]
-    if assertions := [each for each in _flat(test.get("assert") or ()) if _kind(each) != "assert-set"]:
-        return any(_can_decide(assertion, test) for assertion in assertions)
+    if any(_kind(each) != "assert-set" for each in _flat(test.get("assert") or ())):
+        return any(_can_decide(assertion, test) for assertion in test["assert"])
     return any(map(_is_leaf, (row.get("gradingResult") or {}).get("componentResults") or ()))
 
 
 def _can_decide(assertion: dict[str, Any], test: dict[str, Any]) -> bool:
-    """Whether an assertion can fail its test. One of weight 0 can do so only through a scoring function."""
-    return assertion.get("weight") != 0 or "assertScoringFunction" in test
+    """Whether an assertion can fail its test. A weight or a threshold of 0 leaves that to a scoring function."""
+    if "assertScoringFunction" in test:
+        return True
+    if test.get("threshold") == 0:
+        return False
+    if _kind(assertion) != "assert-set":
+        return assertion.get("weight") != 0
+    # A set that always passes still adds its score to the test's.
+    if assertion.get("threshold") == 0 and test.get("threshold") is None:
+        return False
+    return any(_can_decide(member, test) for member in assertion.get("assert") or ())
 
 
 def _named_grades(row: dict[str, Any], config: dict[str, Any]) -> list[tuple[Grade, bool]]:
@@ -114,7 +131,7 @@ def _grade(
         named_score = sum(finite(part["score"]) or 0 for part in parts) / len(parts)
     score = finite(named_score)
     leaves = (leaf for part in told for leaf in part.get("componentResults") or [part])
-    if score is None or any(map(_is_fault, leaves)):
+    if score is None or any(_is_fault(leaf) or (has_verdict and _is_contradictory(leaf)) for leaf in leaves):
         return Grade(name, None, None, GRADER_FAULT, reason, judge)
     return Grade(name, not failed if has_verdict and parts else None, score, None, reason, judge)
 
@@ -186,8 +203,26 @@ def _is_leaf(part: dict[str, Any]) -> bool:
 
 
 def _is_fault(part: dict[str, Any]) -> bool:
-    marked = (part.get("metadata") or {}).get("graderError") is True
-    return marked or (not part["pass"] and _FAULT.match(part.get("reason") or "") is not None)
+    if (part.get("metadata") or {}).get("graderError") is True:
+        return True
+    if part["pass"]:
+        return False
+    reason = part.get("reason") or ""
+    if _kind(part.get("assertion") or {}) == "context-faithfulness":
+        return not _FAITHFULNESS.match(reason)
+    return _FAULT.match(reason) is not None
+
+
+def _is_contradictory(part: dict[str, Any]) -> bool:
+    """Whether a judge passed an answer that it scored 0, where no threshold or weight asked for that."""
+    assertion = part.get("assertion") or {}
+    return (
+        _kind(assertion) in _JUDGES
+        and part["pass"] is True
+        and part.get("score") == 0
+        and assertion.get("threshold") is None
+        and assertion.get("weight") != 0
+    )
 
 
 def _is_lenient(test: dict[str, Any]) -> bool:

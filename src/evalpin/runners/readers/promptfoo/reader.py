@@ -69,7 +69,8 @@ def read(files: Sequence[Path]) -> Results:
             details,
             native=results[0].document if len(results) == 1 else [result.document for result in results],
             extracts=usage.extracts([t for result in results for t in result.document.get("traces") or ()]),
-            notices=notices + unchecked_notices(rows, UNCHECKED, "give each test an `assert`"),
+            notices=notices
+            + unchecked_notices(rows, UNCHECKED, "give each test an `assert` that can fail it"),
             incomplete=gaps[0] if gaps else None,
         )
 
