@@ -220,6 +220,26 @@ class TestPlugins:
 
 
 @pytest.mark.slow
+def test_a_subtest_that_passes_on_a_later_try_is_flaky(tmp_path):
+    source = """
+        tries = []
+        def test_flaky(subtests):
+            tries.append(1)
+            with subtests.test(): assert len(tries) > 1
+        def test_broken(subtests):
+            with subtests.test(): assert False
+            with subtests.test(): pass
+    """
+    python = tool("deepeval") / "bin/python"
+    args = ["--reruns=1", "-p", "no:deepeval"]
+    results = succeeded(execute(tmp_path, {"test_x.py": source}, *args, python=python))
+    assert sorted((row.case_id, row.outcome, row.flaky) for row in results.rows) == [
+        ("test_x::test_broken", "failed", False),
+        ("test_x::test_flaky", "passed", True),
+    ]
+
+
+@pytest.mark.slow
 def test_a_failed_subtest_fails_its_test(tmp_path):
     source = "def test_a(subtests):\n    for n in range(3):\n        with subtests.test(n=n): assert n"
     assert outcomes(succeeded(execute(tmp_path, {"test_x.py": source}))) == {"test_x::test_a": "failed"}

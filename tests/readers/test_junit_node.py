@@ -64,3 +64,10 @@ def test_namesakes_are_named_by_their_suites_so_a_lost_one_cannot_hide_behind_a_
 def test_only_namesakes_of_one_path_are_numbered(read):
     rows = read(case("t"), suite("a", case("t")), suite("a", case("t"))).rows
     assert {row.case_id for row in rows} == {"test::t", "test::t [a]", "test::t [a] #2"}
+
+
+def test_a_report_that_could_hide_a_hooks_failure_says_what_sees_it(read):
+    [notice] = read(suite("block", case("t")), case("known", FAILURE), fail=1).notices
+    assert "runner: npm" in notice
+    assert not read(suite("block", case("t"))).notices
+    assert not read(case("known", FAILURE), fail=1).notices

@@ -46,6 +46,7 @@ def launch(job: Job, places: Places, command: Sequence[str], args: Sequence[str]
         python_path=[Path(places.scratch, "plugin")],
         files={
             f"plugin/{_PLUGIN}.py": shims.source("pytest_plugin.py"),
+            "plugin/evalpin_lazy_tests.py": shims.source("lazy_tests.py"),
             "plugin/workspace": os.fsencode(places.workspace),
         },
     )

@@ -18,6 +18,7 @@ from evalpin.runners.readers.languages.outcomes import with_output
 _RESULT = "go-test.jsonl"
 _ALL_PACKAGES = "./..."
 _DEFINITION = re.compile(r"_test\.go$|\.golden$|(^|/)(testdata|_?fixtures|__snapshots__|\.snapshots)/")
+_FAIL_FAST = re.compile(r"--?(test\.)?failfast(=.*)?")
 _USED_MODULE = re.compile(r"(?m)^\s*(?:use\s+)?(\.[\w./-]*)\s*(?://.*)?$")
 
 
@@ -50,9 +51,11 @@ class GoRunner(Runner):
             "GOPROXY": "off",
             "GOTOOLCHAIN": "local",
         }
-        script = f'exec go test -json "$@" >"$EVALPIN_OUT/{_RESULT}"'
+        # Go does not report the tests that `-failfast` leaves out, so it is switched off, also in GOFLAGS.
+        script = f'exec go test -json -failfast=false "$@" >"$EVALPIN_OUT/{_RESULT}"'
+        args = [arg for arg in job.runner.args if not _FAIL_FAST.fullmatch(arg)]
         return Launch(
-            ["sh", "-c", script, "sh", *(job.runner.args or [_ALL_PACKAGES])],
+            ["sh", "-c", script, "sh", *(args or [_ALL_PACKAGES])],
             env,
             ok_exit_codes=None,
             mounts=[root, root / "bin" / "go", root / "pkg" / "tool", Path(settings["GOMODCACHE"])],

@@ -28,7 +28,10 @@ from evalpin.runners.readers.languages.outcomes import with_output
 from evalpin.sandbox.programs import installation, locate
 from evalpin.sandbox.toolchain.node import Node
 
-_SHIMS = ("node_wrapper.sh", "node_preload.cjs", "node_log.cjs", "node_reporter.cjs", "mocha_reporter.cjs")
+_SHIMS = (
+    *("node_wrapper.sh", "node_preload.cjs", "node_log.cjs"),
+    *("node_reporter.cjs", "mocha_reporter.cjs", "vitest_reporter.cjs"),
+)
 _SCRIPT = """\
 set -e
 mkdir "$0/bin"

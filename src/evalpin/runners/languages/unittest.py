@@ -7,6 +7,7 @@ from typing import Any
 
 from evalpin.errors import UnsupportedError
 from evalpin.records.workflow import RunnerVersion
+from evalpin.runners.frameworks import shims as framework_shims
 from evalpin.runners.frameworks.references import imports, python_files, text_of
 from evalpin.runners.frameworks.settings import check_settings, check_version
 from evalpin.runners.languages import shims
@@ -57,7 +58,10 @@ class UnittestRunner(Runner):
         return Launch(
             [str(python), f"{places.scratch}/{_SHIM}", *job.runner.args],
             ok_exit_codes=None,
-            files={_SHIM: shims.source("unittest_main.py")},
+            files={
+                _SHIM: shims.source("unittest_main.py"),
+                ".evalpin/evalpin_lazy_tests.py": framework_shims.source("lazy_tests.py"),
+            },
         )
 
     def collect(self, job: Job, exit: Exit) -> Native:

@@ -36,21 +36,28 @@ _AMOUNTS = {"latency_ms": float, "cost_usd": float, "input_tokens": int, "output
 _SYSTEM_EXIT = re.compile(r"SystemExit\b")
 _MODULE_SKIP = re.compile(r"""\d, ['"]Skipped: (.+)['"]\)\Z""")
 _UNCOLLECTED = "collection failure"
+_NODE_HIDES_FAILURES = (
+    "beside a failed test, Node's JUnit report can hide a failed `after` hook or parent test; "
+    "if the policy tolerates failures, use `runner: npm`, which sees them"
+)
 
 
 def read(files: Sequence[Path]) -> Results:
     """Reads JUnit reports. A case that stands in several files is one case with several replicates."""
     found: list[tuple[str, _Case]] = []
     gaps: list[str] = []
+    notices = []
     for file in files:
         root = parse(file)
+        if root.suites and root.node_totals.get("fail"):
+            notices = [_NODE_HIDES_FAILURES]
         named = list(_named_cases(root))
         found += named
         gaps += [f"{file.name}: {gap}" for gap in _gaps(root)]
         if not named:
             gaps.append(f"{file.name}: it holds no cases")
     rows, details = number_repeats(map(_trial, _ids(found), (case for _, case in found)))
-    return Results(rows, details, native=_counts(rows), incomplete=gaps[0] if gaps else None)
+    return Results(rows, details, native=_counts(rows), notices=notices, incomplete=gaps[0] if gaps else None)
 
 
 @dataclass(slots=True)
@@ -68,6 +75,8 @@ class _Case:
         if len(self.elements) == 1:
             return _outcome(self.elements[0])
         outcomes = list(map(_outcome, self.elements))
+        if outcomes[-1] == "passed" and RETRIED in self.elements[-1].properties:
+            return "passed"  # Retry plugins leave in the report what a subtest of an earlier try said.
         gravest = max(outcomes, key=_OUTCOMES.index)
         if gravest == "passed" and outcomes[-1] == "skipped":
             # Retry plugins leave a failed try bare, so a bare element before a skip is no pass.

@@ -11,9 +11,14 @@ import os
 import re
 import traceback
 from collections.abc import Generator
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import pytest
+
+if TYPE_CHECKING:
+    from evalpin.runners.frameworks.shims import lazy_tests
+else:
+    import evalpin_lazy_tests as lazy_tests
 
 T = TypeVar("T")
 
@@ -131,6 +136,26 @@ def pytest_runtest_setup(item: Any) -> Generator[None, Any, None]:
     if starts == 2:
         item.user_properties.append(("evalpin.retried", "true"))
     yield
+
+
+@_wrapper
+def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
+    """Watches a lazy method of a `TestCase`. pytest takes the method from the item, and unittest from the case."""
+    item.evalpin_watch = lazy_tests.watch(getattr(item, "instance", None), item.name)
+    if item.evalpin_watch:
+        item.obj = item.evalpin_watch.method
+    yield
+
+
+@_wrapper
+def pytest_runtest_makereport(item: Any) -> Generator[None, Any, None]:
+    """Gives an error to a test that passed without having run. In JUnit, only a teardown can add one."""
+    report = (yield).get_result()
+    watch = getattr(item, "evalpin_watch", None)
+    if report.when == "call" and not report.passed:
+        item.evalpin_watch = None
+    elif report.when == "teardown" and report.passed and watch and not watch.has_started:
+        report.outcome, report.longrepr = "failed", lazy_tests.NEVER_RAN
 
 
 class Subtests:

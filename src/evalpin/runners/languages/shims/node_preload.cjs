@@ -10,6 +10,8 @@ const TOOLS = {
   mocha: /node_modules\/mocha\/bin\/_?mocha(\.js)?$/,
 };
 const RUNS_NO_TEST = ['--version', '--help', '--clearCache', '--listTests', '--showConfig'];
+// The heading under which Jest tells of an error outside the tests, such as one in `afterAll`.
+const JEST_FILE_FAILURE = /^ {2}(\x1b\[\d+m)*● (\x1b\[\d+m)*Test suite failed to run/m;
 const OUTCOMES = { passed: 'passed', failed: 'failed' };
 
 function main() {
@@ -21,11 +23,17 @@ function main() {
   const { log } = begin(tool);
   if (tool === 'mocha') {
     process.env.EVALPIN_MOCHA = path.dirname(path.dirname(script));
+    // The tests after a failure are evidence too. Mocha has had this option since version 6.
+    if (parseInt(require(`${process.env.EVALPIN_MOCHA}/package.json`).version, 10) >= 6) addArguments('--no-bail');
     return addArguments('--reporter', path.join(__dirname, 'mocha_reporter.cjs'));
   }
   const report = path.join(__dirname, `${process.pid}.json`);
-  if (tool === 'jest') addArguments('--json', `--outputFile=${report}`);
-  else addArguments('--run', '--reporter=default', '--reporter=json', `--outputFile.json=${report}`);
+  if (tool === 'jest') {
+    addArguments('--json', `--outputFile=${report}`);
+  } else {
+    const reporters = ['default', 'json', path.join(__dirname, 'vitest_reporter.cjs')];
+    addArguments('--run', ...reporters.map((name) => `--reporter=${name}`), `--outputFile.json=${report}`);
+  }
   process.on('exit', () => {
     if (!fs.existsSync(report)) return;
     JSON.parse(fs.readFileSync(report, 'utf8')).testResults.forEach(logJestFile);
@@ -94,7 +102,8 @@ function logJestFile({ name, status, message, assertionResults: tests }) {
       ms: test.duration,
     });
   }
-  if (status === 'failed' && !tests.some((test) => test.status === 'failed')) {
+  const hasOwnFault = JEST_FILE_FAILURE.test(message) || !tests.some((test) => test.status === 'failed');
+  if (status === 'failed' && hasOwnFault) {
     const what = tests.length ? 'failed outside its tests' : 'could not be loaded';
     // Jest puts a page of general advice before the cause of a syntax error.
     const cause = (message ?? '').replace(/Jest encountered an unexpected token[^]*?Details:/, '');

@@ -7,6 +7,8 @@ const usesRunner = (file) => /['"]node:test['"]/.test(fs.readFileSync(file, 'utf
 // The runner reports a file as a test of its own if it declares no test, or if its process fails.
 const isFile = ({ nesting, name, file }) =>
   nesting === 0 && (!file || file === path.resolve(name)) && fs.existsSync(name);
+// The runner tells of an error that a test left behind only in a remark.
+const LATE_ERROR = /^(Error|Warning): .*generated asynchronous activity after the test ended/;
 const describe = (error) => error && String(error.cause?.stack ?? error.cause ?? error.message);
 
 module.exports = async function* report(events) {
@@ -20,6 +22,12 @@ module.exports = async function* report(events) {
     if (type === 'test:stderr') {
       const file = path.resolve(data.file);
       printed.set(file, `${printed.get(file) ?? ''}${data.message}\n`);
+    } else if (type === 'test:diagnostic' && LATE_ERROR.test(data.message)) {
+      log({ problem: 'an error was thrown after its test had ended', output: data.message });
+    } else if (type === 'test:complete' && isFile(data) && data.details.error?.signal) {
+      // Once a test of a file has failed, the runner reports no failure of the file itself.
+      const file = path.resolve(data.name);
+      log({ problem: `${relative(file)} was killed by ${data.details.error.signal}`, output: printed.get(file) });
     } else if (type === 'test:enqueue' && !isFile(data)) {
       count(data.file, 1);
     } else if (type === 'test:start') {
@@ -27,7 +35,7 @@ module.exports = async function* report(events) {
     } else if (type === 'test:pass' && isFile(data)) {
       passedFiles.add(path.resolve(data.name));
     } else if (type === 'test:fail' && isFile(data)) {
-      logFailedFile(path.resolve(data.name), printed.get(path.resolve(data.name)) ?? describe(data.details.error));
+      logFailedFile(path.resolve(data.name), data.details.error, printed);
     } else if (type === 'test:pass' || type === 'test:fail') {
       count(data.file, -1);
       logTest(data, [...names.slice(0, data.nesting), data.name]);
@@ -43,7 +51,11 @@ module.exports = async function* report(events) {
   log({ end: true });
 };
 
-function logFailedFile(file, output) {
+function logFailedFile(file, error, printed) {
+  if (error.failureType === 'hookFailed') {
+    return log({ problem: `${relative(file)} failed outside its tests`, output: describe(error) });
+  }
+  const output = printed.get(file) ?? describe(error);
   // A plain script is one test, which fails by an assertion.
   if (!usesRunner(file) && /\bAssertionError\b/.test(output)) log({ id: relative(file), outcome: 'failed', message: output });
   else log({ problem: `${relative(file)} could not be loaded, or crashed`, output });
@@ -52,7 +64,8 @@ function logFailedFile(file, output) {
 function logTest({ file, skip, todo, details }, names) {
   const id = idOf(file, names);
   const { error } = details;
-  const excuse = [skip, todo].find((value) => value !== undefined && value !== false);
+  // A test goes on after it has called t.skip(), and Node counts it as skipped even if it then fails.
+  const excuse = [error ? undefined : skip, todo].find((value) => value !== undefined && value !== false);
   if (details.type === 'suite' && !skip) {
     const ownFault = error && !['subtestsFailed', 'cancelledByParent'].includes(error.failureType);
     if (ownFault && !todo) log({ problem: `${id} failed outside its tests`, output: describe(error) });

@@ -6,7 +6,12 @@ import sys
 import time
 import unittest
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalpin.runners.frameworks.shims import lazy_tests
+else:
+    import evalpin_lazy_tests as lazy_tests
 
 LOG = os.path.join(os.environ["EVALPIN_OUT"], "tests.jsonl")
 
@@ -41,6 +46,7 @@ class LoggingResult(unittest.TextTestResult):
 
     def startTest(self, test: Any) -> None:
         super().startTest(test)
+        self.watch = lazy_tests.watch(test, test.id().rpartition(".")[2])
         self.began = time.perf_counter()
         self.lengths = [len(entries) for entries in self.lists()]
 
@@ -62,6 +68,8 @@ class LoggingResult(unittest.TextTestResult):
         else:  # a skipped subtest does not erase the others
             outcome = "skipped" if expected or any(each is test for each, _ in skips) else "passed"
         message = "\n".join(text for _, text in failures + errors + expected + skips)
+        if outcome == "passed" and self.watch and not self.watch.has_started:
+            outcome, message = "error", lazy_tests.NEVER_RAN
         log(id=name_of(test), outcome=outcome, message=message, ms=(time.perf_counter() - self.began) * 1000)
 
     def lists(self) -> "list[list[Any]]":
@@ -73,15 +81,16 @@ class LoggingRunner(unittest.TextTestRunner):
 
     def run(self, test: Any) -> Any:
         planned = list(tests_in(test))
+        self.failfast = False  # The tests after a failure are evidence too.
         result: Any = super().run(test)
         for holder, traceback in result.errors:
             if not isinstance(holder, unittest.TestCase):
                 log(problem=f"{holder.id()} failed", output=traceback)
-        if result.shouldStop and result.wasSuccessful():
+        if result.shouldStop:
             return result
         for each in planned:
             if id(each) not in result.reported:
-                reason = "it did not run: its class or module was skipped, or unittest stopped at a failure"
+                reason = "it did not run: its class or module was skipped"
                 log(id=name_of(each), outcome="skipped", message=reason)
         log(end=True)
         return result

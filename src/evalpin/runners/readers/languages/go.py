@@ -35,7 +35,8 @@ def read(files: Sequence[Path]) -> Results:
                     gaps.append(gap)
         if not packages:
             gaps.append(with_output("go tested no package", compiler_output))
-    return results_of(tests, gaps)
+    # Go gives each subtest a name of its own, so a name comes again only under `-count` or `-cpu`.
+    return results_of(tests, gaps, namesakes_are_repeats=True)
 
 
 def _tests(package: str, events: _Events) -> Iterator[ReportedTest]:

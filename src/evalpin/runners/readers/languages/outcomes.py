@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evalpin.records.scores import OVERALL, CaseDetail, ScoreRow
 from evalpin.runners.protocol import Results
+from evalpin.runners.readers.common import Trial, number_repeats
 
 _COLUMNS: dict[str, dict[str, Any]] = {
     "passed": {"passed": True},
@@ -27,18 +28,11 @@ class ReportedTest(NamedTuple):
     latency_ms: float | None = None
 
 
-def results_of(tests: Iterable[ReportedTest], gaps: Sequence[str]) -> Results:
+def results_of(
+    tests: Iterable[ReportedTest], gaps: Sequence[str], *, namesakes_are_repeats: bool = False
+) -> Results:
     """Makes a case of each test, and numbers those of one name. `gaps` are the reasons why tests are absent."""
-    rows, details, seen = [], [], Counter[str]()
-    for test in tests:
-        case_id = test.id
-        while seen[case_id]:
-            seen[test.id] += 1
-            case_id = f"{test.id} #{seen[test.id]}"
-        seen[case_id] = 1
-        rows.append(ScoreRow(case_id, OVERALL, latency_ms=test.latency_ms, **_COLUMNS[test.outcome]))
-        if test.message:
-            details.append(CaseDetail(case_id, message=_COLOUR.sub("", test.message)))
+    rows, details = number_repeats(map(_trial, tests if namesakes_are_repeats else _numbered(tests)))
     counts = Counter(row.outcome for row in rows)
     native = {
         "tests": len(rows),
@@ -48,6 +42,22 @@ def results_of(tests: Iterable[ReportedTest], gaps: Sequence[str]) -> Results:
         "skipped": counts["excluded"],
     }
     return Results(rows, details, native=native, incomplete=gaps[0] if gaps else None)
+
+
+def _numbered(tests: Iterable[ReportedTest]) -> Iterator[ReportedTest]:
+    seen = Counter[str]()
+    for test in tests:
+        case_id = test.id
+        while seen[case_id]:
+            seen[test.id] += 1
+            case_id = f"{test.id} #{seen[test.id]}"
+        seen[case_id] = 1
+        yield test._replace(id=case_id)
+
+
+def _trial(test: ReportedTest) -> Trial:
+    row = ScoreRow(test.id, OVERALL, latency_ms=test.latency_ms, **_COLUMNS[test.outcome])
+    return Trial([row], [CaseDetail(test.id, message=_COLOUR.sub("", test.message))] if test.message else [])
 
 
 def with_output(problem: str, output: str) -> str:
