@@ -2,7 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 import evalpin
+from evalpin.errors import UsageError
 from evalpin.records import event
 from support import SCORES_WORKFLOW, Project, scores
 
@@ -73,3 +76,38 @@ def test_a_green_run_says_if_the_same_execution_was_blocked_before(store, run_sc
     assert tolerant.to_json()["notices"] == [
         f"the same execution was blocked before in this store (once, last in run {blocked.run_id[:12]})"
     ]
+
+
+@pytest.fixture
+def runs(project, store):
+    """An older run that passed, and the newest, which failed."""
+    project.write({"good.jsonl": scores(passed=2), "bad.jsonl": scores(passed=1, failed=1)})
+    return [evalpin.import_results(store, [name], format="scores") for name in ("good.jsonl", "bad.jsonl")]
+
+
+def test_nothing_is_decided_on_a_replay_of_an_older_run_as_latest(store, runs, tmp_path):
+    good, bad = runs
+    replay = evalpin.replay(store, good)
+    for decide in (
+        lambda: evalpin.gate(store, "latest"),
+        lambda: evalpin.compare(store, baseline=good, candidate="latest"),
+        lambda: evalpin.promote(store, "latest", "main"),
+        lambda: evalpin.signoff(store, "latest", reason="read"),
+        lambda: evalpin.attest(store, "latest"),
+        lambda: evalpin.export(store, "latest", tmp_path / "bundle"),
+    ):
+        with pytest.raises(UsageError, match=f"the newest result is run {bad.run_id[:12]}"):
+            decide()
+    assert evalpin.show(store, "latest").run_id == replay.run_id
+    assert evalpin.gate(store, replay).allowed
+
+
+def test_a_replay_of_the_newest_run_may_be_decided_as_latest(store, runs):
+    evalpin.replay(store, "latest")
+    assert [evalpin.gate(store, "latest").allowed for _ in range(2)] == [False, False]
+
+
+def test_a_new_decision_on_an_older_run_names_the_newest(project, store, runs):
+    good, bad = runs
+    evalpin.gate(store, good)
+    assert f"the newest result is run {bad.run_id[:12]}" in project.text("gate", "latest", code=0).stderr

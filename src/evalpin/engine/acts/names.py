@@ -4,7 +4,8 @@ import re
 
 from evalpin.encoding import storable
 from evalpin.engine import git, plugins
-from evalpin.engine.read.view import Run, show, view
+from evalpin.engine.read.latest import run_to_decide_on
+from evalpin.engine.read.view import Run, fetch_view, view
 from evalpin.engine.store import MIN_ID_DIGITS, Store
 from evalpin.errors import UsageError
 from evalpin.policies.decisions import can_sign_off
@@ -28,7 +29,7 @@ def tag(store: Store, name: str, digest: str) -> Tag:
 
 def signoff(store: Store, run: Run | str, *, reason: str) -> Run:
     """Accepts a decision that needs review or stayed undecided. The decision itself does not change."""
-    found = show(store, run)
+    found = fetch_view(store, run_to_decide_on(store, run))
     if not found.gate or not found.log.verdict:
         raise UsageError(f"run {found.run_id[:12]} has no decision to sign off")
     if why_not := can_sign_off(found.gate):

@@ -10,6 +10,7 @@ from evalpin.engine.baselines.challenge import challenge
 from evalpin.engine.read import related
 from evalpin.engine.read.baselines import check_fit_as_baseline
 from evalpin.engine.read.commits import place_of
+from evalpin.engine.read.latest import run_to_decide_on
 from evalpin.engine.read.promoted import NameHistory, is_deliberate
 from evalpin.engine.read.view import Run, fetch_view
 from evalpin.engine.run_log import RunLog, gate_input_of
@@ -81,7 +82,7 @@ def promote_from_job(store: Store, run: Run | str, name: str, project: Path, *, 
 def _fit_run(store: Store, run: Run | str, name: str) -> tuple[RunLog, list[RunLog]]:
     """A run that can be a baseline, and the cells of its matrix."""
     check_name(name)
-    log = store.fetch_run(run)
+    log = run_to_decide_on(store, run)
     cells = store.fetch_for(related.matrix_runs, log)
     for cell in cells:
         store.fetch_for(check_fit_as_baseline, cell)

@@ -21,6 +21,7 @@ from evalpin.engine.execute.run_records import (
 from evalpin.engine.execute.schedule import PreparedRun, run_to_completion
 from evalpin.engine.pin.resolve import read_policy
 from evalpin.engine.read import related
+from evalpin.engine.read.latest import run_to_decide_on
 from evalpin.engine.read.view import Run, approved_cases_of, decision_of, fetch_view, gravity
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store
@@ -156,7 +157,7 @@ def decide_again(
 ) -> list[Run]:
     """Decides stored evidence again, in one new run for each cell. An id means one cell, a name its whole matrix."""
     with store.cas.lease():
-        named = store.fetch_run(reference)
+        named = run_to_decide_on(store, reference)
         logs = [named] if _is_id(store, reference) else store.fetch_for(related.matrix_runs, named)
         prepared_runs = [_prepare_again(store, kind, log, policy, baseline, variants) for log in logs]
         if named.run.cell and (count := len(named.run.cell.runs)) > 1:

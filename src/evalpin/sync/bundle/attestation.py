@@ -7,8 +7,9 @@ from hashlib import sha256
 from typing import Any
 
 from evalpin.encoding import canonical
+from evalpin.engine.read.latest import run_to_decide_on
 from evalpin.engine.read.related import producer_of
-from evalpin.engine.read.view import Run, show
+from evalpin.engine.read.view import Run, fetch_view
 from evalpin.engine.store import Store
 from evalpin.errors import StoreError, UnsupportedError, UsageError
 from evalpin.ledger.keys import is_signed, parse_public_key
@@ -33,7 +34,7 @@ MAX_ENVELOPE_BYTES = 2**20
 
 def attest(store: Store, run: Run | str) -> dict[str, Any]:
     """A run's decision as a signed envelope. It is computed again first; a blocking one is attested as such."""
-    found = show(store, run)
+    found = fetch_view(store, run_to_decide_on(store, run))
     log, gate = found.log, found.gate
     if not (gate and log.verdict and log.completion):
         raise UsageError(f"run {log.run_id[:12]} was not gated, so there is no decision to attest")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from evalpin.engine.exchange import sign_withheld
+from evalpin.engine.read.latest import run_to_decide_on
 from evalpin.engine.read.view import Run
 from evalpin.engine.run_log import RunLog
 from evalpin.engine.store import Store
@@ -34,7 +35,7 @@ def export(
     progress: Progress = no_progress,
 ) -> Transfer:
     """Writes a run as a bundle. The same store, key and actor give the same bytes, until an act bears on the run."""
-    log = store.fetch_run(run)
+    log = run_to_decide_on(store, run)
     logs = logs_with_sources(store, matrix_run_ids(log))
     if unfinished := next((one for one in logs if not one.completion), None):
         raise UsageError(f"run {unfinished.run_id[:12]} has not finished")
