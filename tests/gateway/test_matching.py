@@ -89,6 +89,35 @@ def test_a_tape_of_the_first_release_answers_by_its_own_rule_and_so_does_its_cop
     assert ["another order" in " ".join(each.notices) for each in (same, swapped)] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("recorded", "sent", "is_answered"),
+    [
+        ("2026-01-15T09:00:00Z", "2026-02-01T10:00:01.5Z", True),
+        ("Monday, March 2, 2026, 9:05 AM", "Sunday, May 31, 2026, 11:40 PM", True),
+        ("15.1.2026", "3.11.2026", True),
+        (f"job 3f9a1c7e of {IDS[0]}", f"job 0b44d2aa of {IDS[1]}", True),
+        ("2026-01-15. Be kind.", "2026-01-15. Be rude.", False),
+        ("use 50 words", "use 1 words", False),
+        ("policy_v2", "policy_v3", False),
+        ("2026-01-15", "None", False),
+    ],
+)
+def test_after_a_change_a_pattern_hides_only_ids_and_times(tmp_path, recorded, sent, is_answered):
+    was, now = (request(body(f"You help. Note: {text}")) for text in (recorded, sent))
+    greedy = matcher({"pattern": "Note: .*"})
+    playback = Playback(
+        [tape(tmp_path, was)], 0, tmp_path / "index", greedy, with_failures=False, after_change=True
+    )
+    assert bool(playback.take(now, lambda: now)) is is_answered
+    assert ("did not answer" in " ".join(playback.notices())) is not is_answered
+    playback.close()
+
+
+def test_nothing_is_proposed_for_a_difference_that_an_entry_covers_already(tmp_path):
+    was, now = (request(body(f"Today is 2026-01-{day}. Hi")) for day in (15, 16))
+    assert not explain_misses([now], matcher(TODAY), [tape(tmp_path, was)])[1]
+
+
 def test_the_proposed_line_makes_the_tape_answer_and_the_run_says_what_differed(tmp_path, model):
     def ask(day, id, country="France"):
         return curl(

@@ -134,7 +134,7 @@ def test_a_pass_does_not_hide_a_new_failure_and_a_held_row_outlasts_a_later_outa
 
 
 @pytest.mark.parametrize(
-    ("before", "calls", "still_failed", "guessed"),
+    ("before", "calls", "still_failed", "in_doubt"),
     [
         ({"a": False}, [call("q", 429, case="a")], "", ""),
         ({"a": False}, [call("q", 401, case="b")], "a", ""),
@@ -147,9 +147,10 @@ def test_a_pass_does_not_hide_a_new_failure_and_a_held_row_outlasts_a_later_outa
     ],
 )
 def test_an_outage_explains_only_the_cases_that_may_have_met_it(
-    tmp_path, before, calls, still_failed, guessed
+    tmp_path, before, calls, still_failed, in_doubt
 ):
     earlier = Observed(results(**before), outage_on(tape(tmp_path / "tape", *calls)))
     held = hold(results(a=True, b=True), [earlier], retry_errors=False, is_whole=True)
-    assert "".join(row.case_id for row in held.results.rows if not row.passed) == still_failed
-    assert (f": {guessed}. The new result counts" in " ".join(held.notices())) is bool(guessed)
+    assert "".join(row.case_id for row in held.results.rows if row.passed is False) == still_failed
+    assert "".join(row.case_id for row in held.results.rows if row.outcome == "missing") == in_doubt
+    assert (f"counts as missing: {in_doubt}." in " ".join(held.notices())) is bool(in_doubt)

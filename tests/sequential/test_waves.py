@@ -121,13 +121,31 @@ def test_the_deploy_check_says_that_a_run_stopped_early(stopped, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_dropped_case_that_the_run_stopped_before_is_named(stopped, tmp_path):
+def test_a_suite_that_has_lost_owed_cases_does_not_stop_before_them(stopped, tmp_path):
     _, store, _, _ = stopped
     project = Project(tmp_path).write(SUITE | dataset(range(CASES - 8)))
     project.write({"release.yaml": POLICY.replace("0.2", "0.9")})
     run = evalpin.run(store, project.path)
-    unseen = 8 - run.gate.rules[0].evidence[0].missing
-    assert run.allowed and f"no longer lists {unseen} owed case" in run.log.completion.notices[0]
+    assert (run.gate.not_run, run.gate.rules[0].evidence[0].missing) == (0, 8)
+    assert "no longer lists 8 owed cases" in run.log.completion.notices[0]
+
+
+@pytest.mark.slow
+def test_a_lock_takes_no_cases_from_a_run_that_a_stopped_one_has_outdated(project, store):
+    floor = "{version: 2, sequential: true, rules: [{id: floor, metric: right, min: 0.5}]}"
+    parts = "framework_definition: [oloproof.yaml]\nsubject: [app.py, cases.jsonl]"
+    workflow = f"version: 2\nrunner: suite\n{parts}\ngate_policy: {floor}"
+    project.write(SUITE | {"evalpin.yaml": workflow} | dataset(range(30)))
+    evalpin.run(store, full=True)
+    evalpin.lock(store, free=["subject"])
+    project.write(dataset(range(20)))
+    evalpin.run(store, full=True)
+    project.write(dataset(range(30)))
+    assert evalpin.run(store).gate.not_run
+    for drop_cases in (False, True):
+        lock = evalpin.lock(store, free=["subject"], drop_cases=drop_cases)
+        assert lock.to_json()["cases"][0]["ran"] == 30
+        assert "use `evalpin run --full`" in " ".join(lock.notices)
 
 
 def test_waves_do_not_hide_a_test_that_another_one_breaks_from_max_failures(tmp_path):
@@ -146,12 +164,12 @@ def test_waves_do_not_hide_a_test_that_another_one_breaks_from_max_failures(tmp_
 
 
 @pytest.mark.slow
-def test_dropped_cases_are_missing_at_their_turn_and_new_ones_are_drawn(stopped, tmp_path):
+def test_dropped_cases_are_missing_and_new_ones_run(stopped, tmp_path):
     _, store, _, _ = stopped
     project = Project(tmp_path).write(SUITE | dataset(range(CASES // 2, CASES + CASES // 2)))
     run = evalpin.run(store, project.path)
     first = run.gate.looks[0].rules[0].evidence[0]
-    assert not run.allowed and 0 < first.missing < CASES // 2
+    assert not run.allowed and first.missing == CASES // 2
     assert {f"c{n}" for n in range(CASES, CASES + CASES // 2)} <= ids_of(store, run)
 
 

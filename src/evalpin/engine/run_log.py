@@ -62,6 +62,11 @@ class RunLog:
         return [by_place[place] for place in counted_places(by_place)]
 
     @property
+    def met_an_outage(self) -> bool:
+        """Whether some call that counts failed in transit, and got no answer later."""
+        return any(each.provenance and each.provenance.failed_in_transit for each in self.last_attempts)
+
+    @property
     def native_results(self) -> list[EvidenceArtifact]:
         """The files of the native result that count: those of the last tries, or the imported ones."""
         counted = {None, *(attempt.attempt for attempt in self.last_attempts)}

@@ -108,6 +108,8 @@ class WorkflowRun(Record):
     context: CiContext = Field(default_factory=CiContext)
     full: bool = False
     """Whether it takes every case and repeat, although its policy would let it stop."""
+    locked: bool = False
+    """Whether it was held to a lock. A run that resumes it is then held to the lock too."""
     measured: bool = False
     """Whether it measured the subject of `context.commit` under the suite of another checkout.
 

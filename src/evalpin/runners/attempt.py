@@ -69,6 +69,8 @@ class AttemptOptions:
     """The tapes of the finished cases that the job takes. Their calls go on the new tape, though none is made."""
     tapes_by_case: bool = False
     """Whether `tapes` hold the calls of cases that do not run here. Each case then gets only its own answers."""
+    tapes_after_change: bool = False
+    """Whether some of the tapes were recorded from other inputs. `tape.ignore` then hides less of a prompt."""
     code: ProjectCode = field(default_factory=ProjectCode)
     """The project's own packages, which must be imported from the snapshot."""
     keep_in: Path | None = None
@@ -269,6 +271,7 @@ class Attempt:
                     file=keep / TAPE if keep else None,
                     carried=given.carried_tapes,
                     by_case=given.tapes_by_case,
+                    after_change=given.tapes_after_change,
                     random_parts=self.runner.random_parts,
                     share=given.share,
                 )

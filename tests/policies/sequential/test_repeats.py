@@ -5,6 +5,7 @@ import random
 import pytest
 from scipy.stats import beta
 
+from evalpin.policies.cases.accounts import approve
 from evalpin.policies.explain import explain
 from evalpin.policies.intervals import gaffke
 from evalpin.policies.intervals.binomial import quantile_estimate, quantile_interval
@@ -12,7 +13,7 @@ from evalpin.policies.intervals.repeated import repeated_quantile
 from evalpin.policies.power.cases_needed import Assumption
 from evalpin.policies.power.planning import plan_rules
 from evalpin.records.scores import ScoreRow
-from policies_support import OUTCOMES, gate, outcome, policy, verdicts
+from policies_support import OUTCOMES, evidence, gate, outcome, policy, verdicts
 from sequential_support import run_in_waves, sequential
 
 P90 = "metrics: [{id: p90, type: quantile, source: latency_ms, quantile: 0.9}]"
@@ -168,3 +169,12 @@ def test_repeated_cases_that_were_removed_could_hide_a_failure():
     rules = policy("kind: non_inferiority, margin: 0.05", top="version: 2\nblock_on: [FAIL]")
     decision = gate(rules, now, before)
     assert decision.decision == "block" and "missing_could_hide_failure" in outcome(decision)
+
+
+@pytest.mark.parametrize(("approved", "ran", "missing"), [("P", "PP", 0), ("PP", "PP", 30), ("P", "PX", 30)])
+def test_each_round_owes_the_repeats_that_the_lock_approves(approved, ran, missing):
+    rules = sequential("min: 0.8", top="max_replicates: 2")
+    lock, _ = approve(evidence(repeated([approved] * 30)), None)
+    rows = repeated([ran] * 30)
+    decision, _ = run_in_waves(rules, rows, approved=lock, full=True, split=False)
+    assert decision.metrics[0].missing == missing

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from evalpin.engine.read.provenance import drawn_on
 from evalpin.engine.read.related import Values, counterparts, producer_of
 from evalpin.engine.run_log import RunLog, gate_input_of
 from evalpin.engine.store import Store, StoreReader
@@ -190,9 +191,18 @@ def _blocked_before(store: Store, run: WorkflowRun) -> Iterator[str]:
         earlier = [source.run_id for source in run.sources if source.role == "evidence"]
     else:
         earlier = store.ledger.runs_of(run.execution)[:_RECENT_EXECUTIONS]
+    if resumed := run.source("resumed"):
+        logs = drawn_on(store.log, store.log(resumed), ["resumed"])
+        finished = {log.run_id for log in logs if log.run.workflow == run.workflow and _was_cut_short(log)}
+        earlier = [run_id for run_id in earlier if run_id not in finished]
     if blocked := store.ledger.blocked_among(earlier):
         times = "once" if len(blocked) == 1 else f"{len(blocked):,} times"
         yield f"the same execution was blocked before in this store ({times}, last in run {blocked[0][:12]})"
+
+
+def _was_cut_short(log: RunLog) -> bool:
+    """Whether a run broke or met an outage. To finish such a run is no second try, since its failures stand."""
+    return not log.succeeded or log.met_an_outage
 
 
 def _count_skips(gate_input: GateInput) -> int:

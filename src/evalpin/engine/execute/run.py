@@ -138,7 +138,19 @@ def prepare(
     if options.get("retry_errors") and not resumes:
         raise UsageError("--retry-errors needs --resume")
     tidy(store)
-    return _RunPreparer(store, resolution, options, lock).prepare_all(measured)
+    resumed = _resumed_runs(store, resolution, options)
+    if not lock and options.get("gate", True) and any(log and log.run.locked for log in resumed):
+        store.notify("the run that is resumed was held to evalpin.lock, so this one is too")
+        lock = check_lock(store, resolution, None)
+    return _RunPreparer(store, resolution, options, lock, resumed).prepare_all(measured)
+
+
+def _resumed_runs(store: Store, resolution: Resolution, options: RunOptions) -> list[RunLog | None]:
+    if (reference := options.get("resume")) is None or reference is False:
+        return [None for _ in resolution.cells]
+    from evalpin.engine.execute.resume.choosing import runs_to_resume
+
+    return runs_to_resume(store, reference, resolution.name, resolution.cells)
 
 
 def check_pin(store: Store, resolution: Resolution, options: RunOptions) -> LockFile | None:
@@ -165,6 +177,8 @@ class _RunPreparer(NamedTuple):
     resolution: Resolution
     options: RunOptions
     lock: LockFile | None
+    resumed: Sequence[RunLog | None]
+    """For each cell, the run that it finishes."""
 
     def prepare_all(self, measured: Mapping[str, MeasuredBaseline]) -> list[PreparedRun]:
         """Prepares one run for each cell. What the cells share is looked up once."""
@@ -194,7 +208,7 @@ class _RunPreparer(NamedTuple):
         baselines = earlier_runs.baselines_for(self.store, options.get("baseline"), policy, cells, kept)
         prepared_runs = []
         for run_id, values, workflow, (baseline, notices), taped, resumed in zip(
-            run_ids, cells, workflows, baselines, self._taped_runs(cells), self._resumed_runs(), strict=True
+            run_ids, cells, workflows, baselines, self._taped_runs(cells), self.resumed, strict=True
         ):
             approved = lock.cases_of(resolution.file.name, values) if lock and resolution.file else None
             named, more_notices = earlier_runs.rule_baselines(self.store, policy, values, kept)
@@ -217,6 +231,7 @@ class _RunPreparer(NamedTuple):
                     shared_notices + notices + more_notices,
                     cell=cell,
                     merges_into=target,
+                    locked=lock is not None,
                     **shared,
                 )
             )
@@ -291,13 +306,6 @@ class _RunPreparer(NamedTuple):
         named = self.store.fetch_run(reference)
         return [log or named for log in self.store.fetch_for(related.counterparts, named, cells)]
 
-    def _resumed_runs(self) -> list[RunLog | None]:
-        if (reference := self.options.get("resume")) is None or reference is False:
-            return [None for _ in self.resolution.cells]
-        from evalpin.engine.execute.resume.choosing import runs_to_resume
-
-        return runs_to_resume(self.store, reference, self.resolution.name, self.resolution.cells)
-
     def _with_tapes(
         self, task: Task, workflow: Workflow, taped: RunLog | None, notices: list[str]
     ) -> tuple[Task, list[Source]]:
@@ -319,4 +327,6 @@ class _RunPreparer(NamedTuple):
             notices.append(f"{other}, so it answers {'only the judges' if has_judges_apart else 'nothing'}")
         foreign = foreign if has_judges_apart else ()
         self.store.fetch([*own, *foreign])
-        return task._replace(tapes=own, foreign_tapes=foreign), [Source(role="tape", run_id=producer.run_id)]
+        after_change = producer.run.execution != workflow.parts.execution.digest()
+        task = task._replace(tapes=own, foreign_tapes=foreign, tapes_after_change=after_change)
+        return task, [Source(role="tape", run_id=producer.run_id)]

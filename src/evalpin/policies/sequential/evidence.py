@@ -115,18 +115,18 @@ def _with_what_is_owed(
     run, approved = evidence.candidate, evidence.approved
     if run is None:
         return evidence
-    accounted = {row.case_id for row in run.rows}
+    accounted, rounds = {row.case_id for row in run.rows}, look.repeats // sampling.repeats
     if approved:
         # The lock's own account knows the criteria of its cases, and which of them may be absent.
         lists = (*approved.ran, *approved.skipped, *approved.dropped)
         accounted |= {case_id for case_id, _, _ in from_groups(lists)}
-        if sampling.looks[-1].repeats > sampling.repeats:
-            ran = [group.replace(repeats=min(group.repeats, look.repeats)) for group in approved.ran]
+        if rounds > 1:  # A lock lists the repeats of one round, and each round owes them.
+            ran = [group.replace(repeats=group.repeats * rounds) for group in approved.ran]
             approved = approved.replace(ran=tuple(ran))
     columns = sorted({(row.criterion, row.variant) for row in run.rows})
     absent = [case_id for case_id in owed if case_id not in accounted]
     added = [ScoreRow(case_id, *column, error=owed[case_id]) for case_id in absent for column in columns]
-    added += _dropped_repeats(run.rows, sampling.repeats, look.repeats // sampling.repeats)
+    added += _dropped_repeats(run.rows, sampling.repeats, rounds)
     return evidence._replace(candidate=run._replace(rows=[*run.rows, *added]), approved=approved)
 
 

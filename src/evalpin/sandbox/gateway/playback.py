@@ -28,13 +28,17 @@ class Playback:
         with_failures: bool,
         foreign: Sequence[Path] = (),
         by_case: bool = False,
+        after_change: bool = False,
     ) -> None:
         """Indexes the tapes. The `foreign` ones were recorded for another subject, so they serve only judges.
 
         With `by_case`, an answer goes only to the case and repeat that got it before. That is for tapes with
         the calls of cases that do not run here, whose answers would otherwise count twice.
+
+        With `after_change`, some tapes were recorded from other inputs. A prompt may then have been edited where
+        an entry of `tape.ignore` hides it, so it may differ from the recorded one only in ids and times.
         """
-        self._by_case = by_case
+        self._by_case, self._after_change = by_case, after_change
         self._tapes, self._own = [*tapes, *foreign], len(tapes)
         self._matcher = matcher
         self._has_first_rule = False
@@ -44,18 +48,20 @@ class Playback:
         """How many answers were recorded for another prompt or setting, and matched through `tape.ignore`."""
         self._example = ""
         self._reordered = 0
+        self._reworded = 0
         self._index = sqlite3.connect(index, check_same_thread=False)
         self._index.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -512;"
-            "CREATE TABLE waiting (key, other_shard, tape, number, offset, reduced, caller,"
+            "CREATE TABLE waiting (key, other_shard, tape, number, offset, reduced, caller, wording,"
             " PRIMARY KEY (key, other_shard, tape, number)) WITHOUT ROWID;"
             "CREATE INDEX by_reduced ON waiting (reduced, other_shard, tape, number) WHERE reduced IS NOT NULL;"
             # SQLite prefers this index to the primary key only if it holds every column.
-            "CREATE INDEX by_caller ON waiting (key, caller, other_shard, tape, number, offset, reduced)"
+            "CREATE INDEX by_caller ON waiting (key, caller, other_shard, tape, number, offset, reduced, wording)"
         )
         try:
             self._index.executemany(
-                "INSERT OR IGNORE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)", self._rows(shard, with_failures)
+                "INSERT OR IGNORE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                self._rows(shard, with_failures),
             )
         except BaseException:
             self.close()
@@ -84,15 +90,23 @@ class Playback:
         if self._has_first_rule and (found := take("key", by_first_rule().key)):
             self._reordered += _differs_in_order(found.request.body, request.body)
             return found
-        if self._matcher and (found := take("reduced", self._matcher.reduce(request).key)):
-            self._note_difference(found.request, request)
-            return found
+        if self._matcher:
+            reduced = self._matcher.reduce(request)
+            if found := take("reduced", reduced.key, reduced.wording if self._after_change else None):
+                self._note_difference(found.request, request)
+                return found
+            self._reworded += any(self._first(usable, caller, "reduced", reduced.key) for caller in callers)
         if len(self.unanswered) < _KEPT_UNANSWERED:
             self.unanswered.append(request)
         return None
 
     def notices(self) -> Iterator[str]:
-        """Names the answers that were recorded for another request than the one that got them."""
+        """Names the answers that were recorded for another request, and those that were withheld for that."""
+        if self._reworded:
+            yield (
+                f"Requests that the tape did not answer despite environment.tape.ignore: {self._reworded:,}. "
+                "The inputs have changed since it was recorded, and the prompts differ in more than ids and times."
+            )
         if self.inexact:
             yield (
                 f"Requests that the tape answered only because of environment.tape.ignore: {self.inexact:,}. "
@@ -107,7 +121,7 @@ class Playback:
     def close(self) -> None:
         self._index.close()
 
-    def _rows(self, shard: int, with_failures: bool) -> Iterator[tuple[str | int | None, ...]]:
+    def _rows(self, shard: int, with_failures: bool) -> Iterator[tuple[str | int | bytes | None, ...]]:
         prompts = RecordedPrompts()
         for number, tape in enumerate(self._tapes):
             for recorded_by, offset, exchange in read_tape(tape):
@@ -116,9 +130,10 @@ class Playback:
                     prompts.add(reduced, shard=recorded_by, tape=number, copied=exchange.replayed)
                 self._has_first_rule |= exchange.request.rule == 1
                 if with_failures or (is_answered(exchange) and not _lost_its_token(exchange)):
-                    key = reduced.key if reduced else None
+                    key, wording = (reduced.key, reduced.wording) if reduced else (None, None)
                     place = recorded_by != shard, number, exchange.number, offset
-                    yield exchange.request.key, *place, key, _caller(exchange.case, exchange.replicate)
+                    caller = _caller(exchange.case, exchange.replicate)
+                    yield exchange.request.key, *place, key, caller, wording
 
     def _note_difference(self, recorded: Request, sent: Request) -> None:
         """Counts every difference but an id or a time outside the prompt."""
@@ -129,16 +144,22 @@ class Playback:
             self.inexact += 1
             self._example = self._example or difference[1]
 
-    def _first(self, usable: int, caller: str | None, column: str, key: str) -> Any:
+    def _first(
+        self, usable: int, caller: str | None, column: str, key: str, wording: bytes | None = None
+    ) -> Any:
         query = (
             f"SELECT * FROM waiting WHERE {column} = :key AND tape < :usable"
+            f" {'AND wording = :wording' if wording else ''}"
             f" {'AND caller = :caller' if caller else ''} ORDER BY other_shard, tape, number LIMIT 1"
         )
-        return self._index.execute(query, {"key": key, "usable": usable, "caller": caller}).fetchone()
+        values = {"key": key, "usable": usable, "caller": caller, "wording": wording}
+        return self._index.execute(query, values).fetchone()
 
-    def _take(self, usable: int, callers: Sequence[str | None], column: str, key: str) -> Exchange | None:
+    def _take(
+        self, usable: int, callers: Sequence[str | None], column: str, key: str, wording: bytes | None = None
+    ) -> Exchange | None:
         """Takes an answer of the first of `callers` that has one. None stands for any caller."""
-        rows = (self._first(usable, caller, column, key) for caller in callers)
+        rows = (self._first(usable, caller, column, key, wording) for caller in callers)
         if (row := next(filter(None, rows), None)) is None:
             return None
         key, other_shard, tape, number, offset, *_ = row

@@ -42,13 +42,14 @@ class Gateway:
         random_parts: Sequence[str] = (),
         share: Share | None = None,
         by_case: bool = False,
+        after_change: bool = False,
     ) -> None:
         """Records into `file`. It ends by copying what nobody asked for from the `carried` tapes.
 
         That is for a runner that takes finished cases from earlier attempts. Their calls then count towards the
         usage and the limits, and the new tape is whole by itself.
         """
-        self._carried, self._by_case = carried, by_case
+        self._carried, self._by_case, self._after_change = carried, by_case, after_change
         assert isinstance(job.environment.network, AllowList)
         self._job, self._isolation, self._secrets = job, isolation, secrets
         self._tapes, self._foreign, self._offline = tapes, foreign, offline
@@ -85,6 +86,7 @@ class Gateway:
                     with_failures=self._offline,
                     foreign=self._foreign,
                     by_case=self._by_case,
+                    after_change=self._after_change,
                 )
                 stack.enter_context(closing(playback))
             authority, tls = issue(self._routes.names, folders.private, self._job.environment.clock)

@@ -57,6 +57,8 @@ class Task(NamedTuple):
     tapes: tuple[Digest, ...] = ()
     foreign_tapes: tuple[Digest, ...] = ()
     """Tapes that were recorded for another subject. Only judges are answered from them."""
+    tapes_after_change: bool = False
+    """Whether those tapes were recorded from other inputs."""
     offline: bool = False
     replay: bool = False
     """Whether this is a replay. One that has no network runs even if its secrets are not set."""
@@ -168,6 +170,7 @@ def perform(
             hidden=[store.root, key_file().parent],
             tapes=fetch_files(store, task.tapes, folder),
             foreign_tapes=fetch_files(store, task.foreign_tapes, folder),
+            tapes_after_change=task.tapes_after_change,
             offline=task.offline,
             on_line=on_line,
             cancel=cancel,

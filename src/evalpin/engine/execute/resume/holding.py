@@ -2,6 +2,7 @@
 
 Most frameworks can only run again as a whole. The tape gives their cases the same answers, but a case may also
 depend on chance. So each case that did not pass before keeps its earlier rows, unless an outage explains it.
+A case that an outage only may explain is missing, since it is unknown which of its two results is the true one.
 """
 
 import re
@@ -30,6 +31,7 @@ _NO_CONNECTION = re.compile(
     r"ConnectionError|ConnectError|Connection (?:refused|reset)|ECONN(?:REFUSED|RESET)"
 )
 _GATEWAY_REFUSED = "evalpin_gateway"
+IN_DOUBT = "it came out otherwise when it was resumed, and nothing ties the outage to this case"
 
 
 class Observed(NamedTuple):
@@ -48,21 +50,21 @@ class Held(NamedTuple):
     """The earlier rows that took the place of new ones."""
     retried: frozenset[Trial] = frozenset()
     """The errors that ran again on request."""
-    guessed: frozenset[Trial] = frozenset()
-    """The changes that were put down to an outage, although nothing ties it to their cases."""
 
     def notices(self) -> Iterator[str]:
-        if cases := sorted({row.case_id for row in self.rows}):
-            has_errors = any(row.outcome == "missing" for row in self.rows)
+        standing = [row for row in self.rows if row.error != IN_DOUBT]
+        if cases := sorted({row.case_id for row in standing}):
+            has_errors = any(row.outcome == "missing" for row in standing)
             yield (
                 f"{counted(len(cases), 'case')} came out otherwise than before, and no outage explains it, so the "
                 f"earlier result stands: {some(cases)}."
                 + (" --retry-errors runs errors again." if has_errors else "")
             )
-        if cases := sorted({trial[0] for trial in self.guessed}):
+        if cases := sorted({row.case_id for row in self.rows if row.error == IN_DOUBT}):
             yield (
-                f"{counted(len(cases), 'case')} came out otherwise than before: {some(cases)}. The new result "
-                "counts, since as many requests had failed in transit, but the tape does not say whose they were."
+                f"{counted(len(cases), 'case')} came out otherwise than before, which counts as missing: "
+                f"{some(cases)}. As many requests had failed in transit, but the tape does not say whose they "
+                "were. `--resume --retry-errors` takes the new result as a second chance, and pays for no call again."
             )
 
 
@@ -74,12 +76,9 @@ def hold(results: Results, earlier: Sequence[Observed], *, retry_errors: bool, i
     rows = {row.key: row for row in results.rows}
     details, retried = results.details, set[Trial]()
     kept: dict[RowKey, ScoreRow] = {}
-    guessed = set[Trial]()
     for observed in reversed(earlier):
         standing = []
-        unexplained, by_count = _unexplained(observed, {**rows, **kept})
-        guessed |= by_count
-        for row in unexplained:
+        for row in _unexplained(observed, {**rows, **kept}):
             if retry_errors and row.outcome == "missing":
                 retried.add(_trial(row))
             elif row.key in rows or is_whole:
@@ -93,22 +92,20 @@ def hold(results: Results, earlier: Sequence[Observed], *, retry_errors: bool, i
         if row.passed and _trial(row) in retried:
             rows[key] = row._replace(flaky=True)
     whole = replace(results, rows=list((rows | kept).values()), details=details)
-    return Held(
-        whole, list(kept.values()), frozenset(retried), frozenset(guessed - set(map(_trial, kept.values())))
-    )
+    return Held(whole, list(kept.values()), frozenset(retried))
 
 
-def _unexplained(observed: Observed, now: Mapping[RowKey, ScoreRow]) -> tuple[list[ScoreRow], set[Trial]]:
-    """The earlier rows that did not pass, without those that may be put down to an outage.
+def _unexplained(observed: Observed, now: Mapping[RowKey, ScoreRow]) -> list[ScoreRow]:
+    """The earlier rows that did not pass, without those that an outage explains.
 
-    Also returns the trials that were put down to it by count alone.
+    A change that only the count of untied requests could explain comes back as a missing row, unless it is a failure.
     """
     held = {row.key for row in observed.held}
     by_trial = defaultdict(list)
     for row in observed.results.rows:
         if row.outcome in ("failed", "missing", "scored") and row.key not in held:
             by_trial[_trial(row)].append(row)
-    unexplained, guessed = list(observed.held), set[Trial]()
+    unexplained = list(observed.held)
     if observed.outage is None:
         explained = _blaming_an_outage(observed.results, lambda case_id: None) & by_trial.keys()
         # Without a tape the answer itself is new, so a verdict that was reached beside the error stands.
@@ -132,10 +129,19 @@ def _unexplained(observed: Observed, now: Mapping[RowKey, ScoreRow]) -> tuple[li
         beyond_own = claims - Counter({case_id: share.unanswered for case_id, share in own.items()})
         explained = blaming | {trial for trial in changed if trial[0] not in beyond_own}
         if beyond_own.total() <= untied.unanswered:
-            guessed = changed - explained
-            explained |= guessed
+            for trial in changed - explained:
+                unexplained += _in_doubt(by_trial[trial], now)
+            explained |= changed
     unexplained += [row for trial, rows in by_trial.items() if trial not in explained for row in rows]
-    return unexplained, guessed
+    return unexplained
+
+
+def _in_doubt(before: Iterable[ScoreRow], now: Mapping[RowKey, ScoreRow]) -> Iterator[ScoreRow]:
+    for row in before:
+        if not (new := now.get(row.key)):
+            yield row
+        elif _differ(row, new) and new.outcome != "failed":
+            yield row._replace(passed=None, score=None, error=IN_DOUBT)
 
 
 def _shares(outage: Outage, case_ids: Collection[str]) -> tuple[dict[str, Outage], Outage]:

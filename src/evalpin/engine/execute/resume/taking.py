@@ -46,6 +46,8 @@ class Taker:
         tapes = [*((tape, False) for tape in options.tapes), *self._tapes_of(self._earlier)]
         by_case = bool(self._with_journals) or (self._job.is_partial and self._earlier != self._in_place)
         options = replace(options, tapes=join(tapes, self._folder), tapes_by_case=by_case)
+        if self._with_cases != self._earlier:
+            options = replace(options, tapes_after_change=True)
         if not self._with_journals:
             return self._job, options
         carried = options.tapes

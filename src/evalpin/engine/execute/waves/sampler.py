@@ -99,6 +99,10 @@ class Sampler:
         owed = self._owed()
         listing = yield from self._list_cases(owed)
         if not self.replayed:
+            if lost := sorted(owed - listing.cases.keys()):  # An early stop might never come to them.
+                raise _CannotSplit(
+                    f"the suite no longer lists {counted(len(lost), 'owed case')}: {some(lost)}"
+                )
             owed.update(listing.cases)
         sampling = self._plan(owed, split=True)
         order, waves, done = cases_in_order(sampling), [], 0
@@ -113,11 +117,6 @@ class Sampler:
                 self._rounds[:] = [rounds.numbered_from(0, rounds.joined(waves))]
             done = look.cases
             if waves and self._stops_at(self._plan(owed, split=True), number):
-                if unlisted := sorted(set(order[done:]) - listing.cases.keys()):
-                    self._notices.append(
-                        f"the suite no longer lists {counted(len(unlisted), 'owed case')} that the run "
-                        f"stopped before, and that a full run counts as missing: {some(unlisted)}"
-                    )
                 return
             self._has_looked = bool(waves)
         yield from self._in_rounds(self._plan(owed, split=True))

@@ -72,6 +72,7 @@ def lock(
     facts["notices"] = [
         *resolution.notices,
         *_without_a_run(approvals, again, resolution.cells[0][1].gate_policy.sequential),
+        *_skips_in_outages(approvals, again),
         *_untracked(resolution),
         *_ignored(resolution),
     ]
@@ -128,6 +129,15 @@ def _without_a_run(approvals: Sequence[Approval], again: str, sequential: bool) 
             f"this store has no successful run of{of_all} this suite as it is now, so the lock {outcome}; "
             f"use `evalpin run{full}`, and then `{again}` again"
         )
+
+
+def _skips_in_outages(approvals: Sequence[Approval], again: str) -> Iterator[str]:
+    for approval in approvals:
+        if approval.run_id and approval.skips_in_outage:
+            yield (
+                f"calls failed in transit in run {approval.run_id[:12]}, and the lock now lets its skipped cases "
+                f"go on skipping; if the outage made them skip, use `evalpin run --resume`, and then `{again}` again"
+            )
 
 
 def _ignored(resolution: Resolution) -> Iterator[str]:

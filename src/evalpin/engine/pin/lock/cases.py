@@ -36,6 +36,8 @@ class Approval:
     cases: ApprovedCases | None
     dropped: Sequence[str] = ()
     """The names of the cases that the earlier list approved, and that this one gives up."""
+    skips_in_outage: bool = False
+    """Whether it approves new skips of a run in which calls failed in transit."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -57,11 +59,14 @@ def approvals_for(
     approvals = []
     lists = _earlier_lists([values for values, _ in resolution.cells], earlier)
     for (values, workflow), listed in zip(resolution.cells, lists, strict=True):
-        if found := _newest_run(store, workflow, values):
+        if found := _newest_run(store, workflow, values, has_list=listed is not None):
             log, gate_input = found
             baseline = _baseline_scores(store, log) if drop_cases else None
             cases, lost = approve(gate_input, listed, baseline)
-            approvals.append(Approval(values, log.run_id, cases, list(_names(lost, gate_input))))
+            dropped = list(_names(lost, gate_input))
+            approvals.append(
+                Approval(values, log.run_id, cases, dropped, _may_skip_for_an_outage(log, cases, listed))
+            )
         else:
             approvals.append(Approval(values, None, listed))
     return approvals
@@ -98,14 +103,16 @@ def as_listed(approvals: Sequence[Approval]) -> tuple[LockedCases, ...]:
 
 
 def _newest_run(
-    store: Store, workflow: Workflow, values: Mapping[str, Any]
+    store: Store, workflow: Workflow, values: Mapping[str, Any], *, has_list: bool
 ) -> tuple[RunLog, GateInput] | None:
     """Finds the suite's newest successful run. Replays and new decisions do not count: their cases may be old.
 
-    Nor does a run that stopped early. Further rounds of repeats are left out, since a later run may need none.
+    Nor does a run that stopped early. If it had another subject than the last whole run, the cases of that one
+    are out of date, and do not replace a list. Further rounds of repeats are left out, since a run may need none.
     """
     from evalpin.policies.sequential.schedule import first_round
 
+    stopped_subject = None
     for log in map(store.log, store.ledger.runs_with(workflow.parts.framework_definition)):
         run = log.run
         same_suite = all(getattr(run.parts, part) == getattr(workflow.parts, part) for part in _SUITE_PARTS)
@@ -113,9 +120,19 @@ def _newest_run(
         is_current = run.kind in ("execute", "reuse") and not run.measured
         if same_suite and same_cell and is_current and log.succeeded:
             with suppress(MissingObjectError):  # Its scores have expired.
-                if not store.fetch_for(stopped_early, log):
+                if store.fetch_for(stopped_early, log):
+                    stopped_subject = stopped_subject or run.parts.subject
+                elif has_list and stopped_subject not in (None, run.parts.subject):
+                    return None
+                else:
                     return log, first_round(store.fetch_gate_input(gate_input_of(log)))
     return None
+
+
+def _may_skip_for_an_outage(log: RunLog, cases: ApprovedCases, listed: ApprovedCases | None) -> bool:
+    if not log.met_an_outage:
+        return False
+    return bool(from_groups(cases.skipped).keys() - from_groups(listed.skipped if listed else ()).keys())
 
 
 def _names(lost: Collection[CaseKey], run: GateInput) -> Iterator[str]:

@@ -44,6 +44,8 @@ class Reduced:
     It is empty if there are no entries.
     """
     omissions: list[Omission]
+    wording: bytes = b""
+    """The same digest, but without anything that looks like an id or a time."""
 
     def difference(self, other: "Reduced") -> tuple[IgnoredPart, str] | None:
         """An entry that hides a difference between two requests with one key, and that difference in words."""
@@ -104,9 +106,10 @@ class Matcher:
             self._text(model, ("model",), [])
         url = origin + self._text(target, ("url",), omissions)
         rest = json.dumps(self._value(value, (), omissions)).encode()
-        prompt = json.dumps(sorted(prompts.prompt_of(target, value), key=lambda leaf: leaf[0]))
+        prompt = sorted(prompts.prompt_of(target, value), key=lambda leaf: leaf[0])
+        wording = [(path, prompts.without_ids_and_times(leaf)) for path, leaf in prompt]
         key = Request.of(request.method, url, request.headers, rest).key
-        return Reduced(key, blake3(prompt.encode()).digest(16), omissions)
+        return Reduced(key, _digest(prompt), omissions, _digest(wording))
 
     def _numbered(self, body: bytes) -> bytes:
         """Puts a number in the place of each random value, so that it still counts which of them are the same."""
@@ -190,6 +193,10 @@ def value_of(body: bytes) -> Any:
     """A body as JSON data. One in another format is a single text."""
     value = json_or_none(body)
     return value if value is not None else body.decode(errors="surrogateescape") or None
+
+
+def _digest(value: Any) -> bytes:
+    return blake3(json.dumps(value).encode()).digest(16)
 
 
 def _path(pointer: str) -> JsonPath:

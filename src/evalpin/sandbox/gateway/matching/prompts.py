@@ -19,6 +19,19 @@ VOLATILE_PATTERNS = (
 """A UUID with and without dashes; a time in ISO 8601, C's and HTTP's notation; and one counted from 1970."""
 
 VOLATILE = re.compile(rf"(?<![0-9A-Za-z])({'|'.join(VOLATILE_PATTERNS)})(?![0-9A-Za-z])")
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"
+_FURTHER_PATTERNS = (
+    r"(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day",
+    rf"(?:\d\d? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?)?,? \d{{4}}|{_MONTH} \d\d?(?:st|nd|rd|th)?",
+    r"\d\d?[./]\d\d?[./]\d{4}|\d{4}/\d\d/\d\d",
+    r"\d\d?:\d\d(?: ?[AP]M)?",
+    r"(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{8,}",
+    r"(?=[A-Za-z]*[0-9])[0-9A-Za-z]{16,}",
+)
+"""Dates and times as people write them, and random tokens. They are too loose to be proposed as entries."""
+_ID_OR_TIME = re.compile(
+    rf"(?<![0-9A-Za-z])(?:{'|'.join(VOLATILE_PATTERNS + _FURTHER_PATTERNS)})(?![0-9A-Za-z])"
+)
 MODEL_IN_URL = re.compile(r"(?:/(?:models?|deployments|engines|endpoints)/|[?&]model=)([^/?&]+)")
 
 _MODELS = {"model", "models", "modelId", "model_id", "model_name"}
@@ -58,6 +71,10 @@ def prompt_of(target: str, body: Any) -> list[tuple[JsonPath, Any]]:
     if body is None or not any(holds_message(path) for path, _ in found):
         return [((), target), *found]
     return [(path, leaf) for path, leaf in found if _is_read(path, leaf)]
+
+
+def without_ids_and_times(leaf: Any) -> str:
+    return _ID_OR_TIME.sub("\0", str(leaf))
 
 
 def _is_read(path: JsonPath, leaf: Any) -> bool:

@@ -31,6 +31,8 @@ def propose(pairs: Iterable[tuple[Request, Request]], matcher: Matcher, tapes: S
     entries: dict[IgnoredPart, None] = {}
     try:
         for recorded, miss in pairs:
+            if matcher.key(recorded) == matcher.key(miss):
+                continue  # The entries suffice. That call had failed, or its answer was used up.
             needed = _entries(recorded, miss)
             trial = Matcher([*matcher.entries, *needed], matcher.random_parts)
             if needed and trial.reduce(recorded).key == trial.reduce(miss).key:
