@@ -133,6 +133,19 @@ def test_a_criterion_that_does_not_apply_is_no_skip():
     assert missing(precision("PPPX"), precision("XXPP")) == [2, 2]
 
 
+def test_a_reason_that_a_row_itself_excused_does_not_excuse_a_later_skip():
+    lock = approved(verdicts("PP") + precision("PX", not_applicable=True))
+    decision = gate(None, verdicts("PP") + precision("XX"), approved=lock)
+    assert (decision.decision, sum(metric.missing for metric in decision.metrics)) == ("block", 2)
+
+
+def test_a_lock_lists_the_repeats_that_ran_and_remembers_what_was_given_up():
+    rows = verdicts("PP") + verdicts("PX", replicate=1)
+    later = approved(rows, earlier=approved(rows, earlier=approved(verdicts("PPP"))))
+    assert from_groups(later.ran) == {("c0", "ok", ""): 2, ("c1", "ok", ""): 1}
+    assert from_groups(later.dropped) == {("c2", "ok", ""): 1}
+
+
 def test_a_skipped_repeat_erases_no_failure():
     rows = verdicts("FPX") + verdicts("XXX", replicate=1)
     (found,) = gate(None, rows).metrics

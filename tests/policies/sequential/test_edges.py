@@ -46,6 +46,19 @@ def test_the_plan_never_changes_since_stored_decisions_rest_on_it():
     assert with_a_count == [[39], [20, 40], [50, 200]]
 
 
+@pytest.mark.parametrize(
+    ("most", "looks"),
+    [
+        (2, {1: 0.5, 2: 0.5}),
+        (3, {1: 0.5, 2: 0.15, 3: 0.35}),
+        (9, {1: 0.5, 2: 0.0375, 3: 0.0375, 5: 0.0375, 8: 0.0375, 9: 0.35}),
+    ],
+)
+def test_further_rounds_get_half_of_the_risk_and_the_last_one_most_of_that(most, looks):
+    planned = plan_looks(sequential("min: 0.8", top=f"max_replicates: {most}"), 200)
+    assert {look.repeats: look.share for look in planned} == looks
+
+
 @pytest.mark.parametrize(("value", "ending"), [("succeeded", "pass"), ("cancelled", "block")])
 def test_a_field_that_is_no_total_is_settled_at_the_first_look(value, ending):
     rules = sequential("min: 0.8", f"field: framework_attempt.status, op: eq, value: {value}")
@@ -59,7 +72,7 @@ def test_a_lock_takes_only_the_first_round():
     assert (len(run.rows), first_round(run).rows) == (30, rows[:10])
 
 
-def compared(lost, gained=(), excluded=()):
+def compared(lost, gained=(), excluded=(), rules=NOT_WORSE):
     """The state of a comparison that needs all its looks, and whether it was given a milder level than the last."""
 
     def rows(failing):
@@ -70,7 +83,7 @@ def compared(lost, gained=(), excluded=()):
             for case in ORDER
         ]
 
-    decision, _ = run_in_waves(NOT_WORSE, rows(lost), rows(gained), owed=ORDER)
+    decision, _ = run_in_waves(rules, rows(lost), rows(gained), owed=ORDER)
     assert [look.cases for look in decision.looks] == [25, 37, 52, 70, 93, 120]
     return decision.rules[0].state, decision.rules[0].level < decision.looks[-1].level
 
@@ -84,8 +97,14 @@ def test_the_risk_that_is_given_back_settles_a_close_pass_and_a_close_failure():
 
 def test_no_risk_is_given_back_if_a_look_had_no_new_case():
     """The sums hold only for looks that grow."""
-    assert compared(SOME_LOST, ORDER[100:105], excluded=ORDER[38:52]) == ("PASS", True)
-    assert compared(SOME_LOST, ORDER[100:105], excluded=ORDER[37:52]) == ("INSUFFICIENT_EVIDENCE", False)
+    lost = ORDER[:93:5] + ORDER[-2:]
+    assert compared(lost, ORDER[100:103], excluded=ORDER[38:52]) == ("PASS", True)
+    assert compared(lost, ORDER[100:104], excluded=ORDER[37:52]) == ("INSUFFICIENT_EVIDENCE", False)
+
+
+def test_no_risk_is_given_back_to_a_rule_with_two_sides():
+    rules = sequential("kind: equivalence, margin: 0.25")
+    assert compared(SOME_LOST, ORDER[100:105], rules=rules) == ("INSUFFICIENT_EVIDENCE", False)
 
 
 def test_more_earlier_baselines_ask_for_a_clearer_fall():
