@@ -73,7 +73,7 @@ def variants(scratch):
         write(folder / "scores.csv", rows, "case_id,criterion,variant,passed")
         write(folder / "policy.yaml", ["rules: [{id: r, metric: k1, kind: non_inferiority, margin: 0.1}]"])
         yield "import", evalpin(folder, "import", "scores.csv", "--format", "scores")
-        evalpin(folder, "promote", "latest", "main", "--reason", "the first")
+        evalpin(folder, "promote", "latest", "--as", "main", "--reason", "the first")
         gate = ["gate", "latest", "--policy", "policy.yaml", "--baseline", "main"]
         yield "gate against a baseline", evalpin(folder, *gate, ok=(3,))
         yield "show", evalpin(folder, "show", "latest")
