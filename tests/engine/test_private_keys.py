@@ -38,6 +38,8 @@ def test_the_signing_key_is_left_out_and_a_copy_is_refused(resolve, version):
     assert (resolution.sources, resolution.notices) == (["app.py", "evalpin.yaml", "t.sh"], [])
     with pytest.raises(ConfigError, match=r"ci\.sh holds Evalpin's own signing key"):
         resolve({"ci.sh": f"export EVALPIN_SIGNING_KEY={key_file().read_text()}"}, version)
+    stored = b"".join(file.read_bytes() for file in Path(".evalpin").rglob("*") if file.is_file())
+    assert key_file().read_bytes().strip() not in stored
 
 
 @pytest.mark.parametrize(
@@ -52,8 +54,11 @@ def test_the_signing_key_is_left_out_and_a_copy_is_refused(resolve, version):
         ("ca.pem", PEM.replace("PRIVATE KEY", "CERTIFICATE"), False),
         ("credentials.py", 'HEAD = "-----BEGIN PRIVATE KEY-----"\napi_key = read_the_key()', False),
         ("tokenizer_config.json", '{"bos_token": "startoftext"}', False),
+        ("deploy", "PuTTY-User-Key-File-3: ssh-ed25519", True),
+        ("certs/site.p12", "", True),
+        ("my.netrc", "machine a.example login me password dummy", False),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_what_gets_a_warning(resolve, name, text, warns):
     assert [f"bundle: {name}." in notice for notice in resolve({name: text}).notices] == [True] * warns
