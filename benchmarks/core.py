@@ -42,6 +42,11 @@ def settle():
     os.sync()
 
 
+def settled(argv, folder, env=None):
+    settle()
+    return measure(argv, folder, env)
+
+
 def trivial_run(scratch):
     cases = "case_id,criterion,passed\n" + "".join(f"c{n},passed,true\n" for n in range(20))
     files = {"check.sh": 'cp scores.csv "$EVALPIN_OUT"\n', "scores.csv": cases}
@@ -57,9 +62,9 @@ def trivial_run(scratch):
         measure([EVALPIN, "lock"], folder)
     run = [EVALPIN, "run", "--locked", "--isolation", "required"]
     ours, with_rule, theirs = alternate(
-        lambda: measure(run, plain),
-        lambda: measure(run, ruled),
-        lambda: measure([DVC, "repro", "-f"], peer, QUIET),
+        lambda: settled(run, plain),
+        lambda: settled(run, ruled),
+        lambda: settled([DVC, "repro", "-f"], peer, QUIET),
         rounds=31,
     )
     compare("trivial `run --locked`, sandboxed and durable", ours, "`dvc repro -f`", theirs)
@@ -82,19 +87,16 @@ def pinning_project(folder):
 
 def pin_cold(folder):
     shutil.rmtree(folder / ".evalpin", ignore_errors=True)
-    settle()
-    return measure([EVALPIN, "resolve"], folder)
+    return settled([EVALPIN, "resolve"], folder)
 
 
 def run_once(folder):
-    settle()
-    return measure([EVALPIN, "run"], folder)
+    return settled([EVALPIN, "run"], folder)
 
 
 def copy_and_remove(folder):
     """What the file system alone asks for a workspace of these files."""
-    settle()
-    return measure(["sh", "-c", "cp -r data ../copy && rm -r ../copy"], folder)
+    return settled(["sh", "-c", "cp -r data ../copy && rm -r ../copy"], folder)
 
 
 def small_files(scratch):
@@ -106,8 +108,7 @@ def small_files(scratch):
         for leftover in (peer / ".dvc/cache", scratch / "dvc-state"):
             shutil.rmtree(leftover, ignore_errors=True)
         (peer / "data.dvc").unlink(missing_ok=True)
-        settle()
-        return measure([DVC, "add", "data"], peer, state)
+        return settled([DVC, "add", "data"], peer, state)
 
     time.sleep(2)  # the stat cache does not trust a file that has only just changed
     cold, added = alternate(lambda: pin_cold(ours), add_cold, rounds=7)
@@ -136,8 +137,7 @@ def large_file(scratch):
         """All results go, so that each trial finds the same free memory and disk blocks."""
         shutil.rmtree(ours / ".evalpin", ignore_errors=True)
         shutil.rmtree(scratch / "copies", ignore_errors=True)
-        settle()
-        return measure(argv, ours)
+        return settled(argv, ours)
 
     pinned, copied = alternate(
         lambda: afresh(EVALPIN, "resolve"),
