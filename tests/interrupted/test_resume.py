@@ -45,7 +45,7 @@ def test_a_resume_that_is_stopped(project, meter, name, mode):
         assert verdicts_of(store, undisturbed) == {one: one != WRONG_AT_FIRST for one in QUESTIONS}
         expected = outcome_of(store, undisturbed)
 
-        for fault in some_faults(project.store, resume, mode, 2, prepare):
+        for fault in some_faults(project.store, resume, mode, 3, prepare):
             store = check_after(project, fault, expected, earlier)
             assert outcome_of(store, resume()) == expected, fault
             assert all(meter.paid[question] == 1 for question in paid), fault

@@ -30,7 +30,7 @@ def test_a_run_in_waves_that_is_stopped(project, subject, mode):
     assert seen.items() <= SUBJECTS[subject].items()
     assert (undisturbed.allowed, len(seen)) == ((True, 20) if subject == "sound" else (False, 40))
 
-    for fault in some_faults(project.store, run, mode, 2, prepare=lambda: remove(project.store)):
+    for fault in some_faults(project.store, run, mode, 3, prepare=lambda: remove(project.store)):
         store = check_after(project, fault, expected)
         assert outcome_of(store, run(resume=bool(store.ledger.run_ids()))) == expected, fault
         assert not evalpin.verify(store).findings, fault

@@ -45,7 +45,7 @@ def test_a_workspace_that_is_left_half_done(project, monkeypatch, work, mode):
             assert list(kept.iterdir())
 
     check(run(BROKEN), BROKEN)
-    faults = some_faults(project.store, lambda: run(BROKEN), mode, 5, prepare, only=KEPT_TREES)
+    faults = some_faults(project.store, lambda: run(BROKEN), mode, 8, prepare, only=KEPT_TREES)
     # Only the very next run meets what the fault left, so the two subjects take turns.
     for fault, following in zip(faults, itertools.cycle([BROKEN, SOUND])):
         if fault.finished and (ended := evalpin.show(evalpin.open_store(project.store), fault.result)).gate:

@@ -117,6 +117,7 @@ def test_a_repeat_is_never_answered_by_an_earlier_round(tmp_path, model):
     offline = project.json("run", "--tape", first, "--offline", code=3).data
     assert starts(offline) == [(False, 0, 0)] and len(model.asked) == 40
     assert any("no further round" in notice for notice in offline["notices"])
+    assert [look["repeats"] for look in offline["gate"]["looks"]] == [1]
 
     repeated = project.json("run", "--tape", first, "--reuse").data
     assert starts(repeated) == [(False, 0, 0), (False, 0, 1)]

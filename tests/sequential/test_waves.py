@@ -218,6 +218,16 @@ def test_a_runner_that_cannot_be_split_says_so_and_gets_rounds_while_undecided(t
     assert "repeats" not in (project.path / "evalpin.lock").read_text()
 
 
+def test_a_round_may_not_repeat_a_case_more_often_than_the_first(tmp_path):
+    files = rounds(15, 0)
+    files["round1.jsonl"] += jsonl([{"case_id": "c0", "criterion": "passed", "passed": True, "replicate": 1}])
+    run = evalpin.run(
+        evalpin.open_store(tmp_path / "store"), Project(tmp_path / "p").write(COMMAND | files).path
+    )
+    assert (run.status, run.allowed) == ("missing_evidence", False)
+    assert "round 2 repeated some case more often" in run.log.completion.message
+
+
 def test_a_round_that_breaks_leaves_no_result(tmp_path):
     project = Project(tmp_path).write(COMMAND | rounds(15))
     store = evalpin.open_store(project.store)
