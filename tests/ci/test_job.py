@@ -179,10 +179,11 @@ def test_without_a_remote_a_push_is_compared_with_where_the_branch_was(tmp_path)
     repository.job(pushed, env=repository.github_event("push", sha=pushed, before=repository.first), code=1)
 
 
-def test_a_late_run_that_the_baseline_fails_against_says_so(repository):
+def test_a_late_job_fails_if_a_later_commit_has_undone_its_gain(repository):
     gain, loss = repository.commit(100), repository.commit(80)
     repository.job(loss, code=0)
-    assert "does not pass against it" in repository.job(gain, code=0).stderr
+    late = repository.job(gain, code=1)
+    assert f"the later commit {loss[:12]}" in late.stderr and late.data["job"]["promotion"] == "late"
     repository.job(loss, code=1)
 
 
@@ -267,3 +268,27 @@ def test_a_push_that_fails_keeps_the_decision_and_the_reports(repository, tmp_pa
     job = repository.job(repository.commit(90), "--reports", tmp_path / "reports", code=5)
     assert job.data["gate"]["decision"] == "pass" and "the run was not published" in job.stderr
     assert (tmp_path / "reports/junit.xml").exists()
+
+
+@pytest.mark.parametrize(("old_commit_loads", "code"), [(True, 1), (False, 3)])
+def test_renamed_cases_hide_no_loss(tmp_path, old_commit_loads, code):
+    repository = Repository(tmp_path, good=100)
+    repository.job(repository.first, code=3)
+    renamed = grader().replace("c$i", "c$i$([ $i -le 70 ] || echo -renamed)") + FEATURE_TESTS
+    files = {"grade.sh": renamed if old_commit_loads else f"test -e app/feature || exit 9\n{renamed}"}
+    repository.git("checkout", "-b", "renamed")
+    repository.project.write(files | {"app/feature": ""})
+    for arguments in (["pull"], ["run", "--no-gate"], ["lock", "--except", "subject", "--drop-cases"]):
+        variables = {"EVALPIN_STORE": str(tmp_path / "laptop"), "EVALPIN_REMOTE": repository.remote}
+        repository.project.text(*arguments, env=variables, code=0)
+    sound = repository.commit()
+    repository.job(sound, "--approved", "--reports", tmp_path / "reports", code=0)
+    assert "has no score" not in (tmp_path / "reports/report.md").read_text()
+    job = repository.job(repository.commit(70, on=sound), "--approved", code=code)
+    assert ("they are paired too" if old_commit_loads else "30 given-up cases as missing") in job.stdout
+
+
+def test_a_setup_that_changes_with_the_suite_is_not_compared_with_itself(repository):
+    setup = "environment: {setup: [[sh, -c, 'echo 40 >app/good']]}\n"
+    files = {"evalpin.yaml": WORKFLOW + setup, "grade.sh": grader() + FEATURE_TESTS}
+    repository.job(repository.commit(on="main", files=files, lock=True), "--approved", code=1)

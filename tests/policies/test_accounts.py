@@ -250,3 +250,14 @@ def test_numbered_cases_take_one_line():
 def test_a_range_that_cannot_be_expanded_is_refused(written, cause):
     with pytest.raises(ConfigError, match=cause):
         from_groups([CaseGroup(criteria=["ok"], ids=[written])])
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "missing"),
+    [("PPPP", "PPPP", 0), ("PPPP", "PFFM", 3), ("PPFF", "FFPP", 0), ("PPPF", "FFPP", 1), ("P", "FFFF", 1)],
+)
+def test_cases_that_were_given_up_hide_no_failure_under_a_new_name(before, now, missing):
+    kept = verdicts("P" * 50)
+    baseline, candidate = kept + verdicts(before, prefix="old"), kept + verdicts(now, prefix="new")
+    decision = gate(NOT_WORSE, candidate, baseline, approved(candidate, approved(baseline)))
+    assert decision.rules[0].evidence[0].missing == missing

@@ -21,6 +21,7 @@ from evalpin.engine.store import Store
 from evalpin.errors import MissingObjectError, UsageError
 from evalpin.phrases import counted
 from evalpin.records.run import RunId
+from evalpin.records.workflow import EnvironmentVersion, RunnerVersion
 
 _PASSED_ON = ("secrets", "tape", "offline", *HostOptions.__annotations__)
 """The options of the job's own run that hold for a measured baseline too."""
@@ -42,6 +43,8 @@ class Baselines:
     """The run that stands for a name in place of its promoted run."""
     doubts: dict[str, tuple[RunId, SuiteChange]] = field(default_factory=dict)
     """For a name whose subject does worse under the new suite, its run under the old one, and the difference."""
+    additions: dict[str, SuiteChange] = field(default_factory=dict)
+    """For a name whose subject is not the job's, the change that brought new cases on which the job can lose."""
     notices: list[str] = field(default_factory=list)
 
     def promoted(self, name: str) -> PromotedRun | None:
@@ -81,6 +84,26 @@ class Baselines:
         """Measures the subject of a name's promoted run again, if the suite has changed since."""
         if found := promoted_for(self.store, name, self.resolution.project, self._commit):
             self._follow(name, show(self.store, found.run_id), found.commit, needed=needed)
+
+    def may_decide_again(self, name: str | None) -> bool:
+        return name in self.doubts or bool(self.additions)
+
+    def hold_to_new_cases(self, name: str | None, runs: list[Run]) -> list[Run]:
+        """Decides allowed runs again with the new cases paired, since a renamed case is new too. The graver counts."""
+        if not all(run.allowed for run in runs):
+            return runs
+        unpaired = {
+            other: change.of_new_features
+            for other, change in self.additions.items()
+            if change.differs_on_new_cases(self.store, runs[0].log)
+        }
+        if not unpaired:
+            return runs
+        if name and name in unpaired:
+            unpaired[""] = unpaired[name]
+        notice = "this commit does worse than its baseline on new or renamed cases, so they are paired too"
+        again = decide_against(self.store, runs[0].log, None, {}, [notice], unpaired)
+        return runs if all(run.allowed for run in again) else again
 
     def hold_to_old_scores(self, name: str, runs: list[Run]) -> list[Run]:
         """Decides allowed runs again against the old scores, if the new suite may hide losses. The graver counts."""
@@ -130,8 +153,20 @@ class Baselines:
             )
         executions = {workflow.parts.execution.digest() for _, workflow in self.resolution.cells}
         has_other_subject = run.log.run.execution not in executions
-        if change.no_longer_passed and has_other_subject:
+        if change.new_results and has_other_subject:
+            self.additions[name] = change
+        if change.no_longer_passed and (has_other_subject or self._place(old) != self._place(run)):
             self.doubts[name] = old.run_id, change
+
+    def _place(self, run: Run) -> tuple[object, ...]:
+        """What builds and surrounds a subject. A commit that is measured again may get the present one."""
+        parts = run.log.run.parts
+        environment = self.store.fetch_record(EnvironmentVersion, parts.environment)
+        return (
+            environment.setup,
+            environment.services,
+            self.store.fetch_record(RunnerVersion, parts.runner).container,
+        )
 
     def _may_keep_scores(self, old: RunLog) -> bool:
         """Whether the suite has only grown, or its subject is a service, of which no commit can ever be restored."""

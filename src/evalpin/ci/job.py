@@ -77,12 +77,13 @@ def run_job(store: Store, settings: JobSettings, trigger: Trigger, options: RunO
             options["baseline"] = None
         options["merges_into"] = target
         # A run that may become the baseline, or be decided again, must not stop early.
-        options["full"] = options.get("full") or role == "merged" or name in baselines.doubts
+        options["full"] = options.get("full") or role == "merged" or baselines.may_decide_again(name)
         prepared_runs = [
             prepared._replace(notices=[*baselines.notices, *prepared.notices])
             for prepared in prepare(store, resolution, options, baselines.measured)
         ]
         runs = execute(store, prepared_runs, options)
+    runs = baselines.hold_to_new_cases(name, runs)
     runs = baselines.hold_to_old_scores(name, runs) if name else runs
 
     if role != "merged" and not all(run.allowed for run in runs) and target != branch.fork_point():

@@ -1,6 +1,6 @@
 """What a change of the suite has done to the scores of one subject, and so could hide of another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from evalpin.engine.read.related import matrix_runs
@@ -10,6 +10,8 @@ from evalpin.records.scores import ScoreRow
 
 _Check = tuple[str, str, str, str | None]
 """A case, a criterion, a variant and the judge."""
+_Result = tuple[_Check, bool | None, float | None]
+"""A check with its verdict and its score."""
 
 
 class SuiteChange(NamedTuple):
@@ -22,6 +24,18 @@ class SuiteChange(NamedTuple):
 
     The suite may be stricter. But it may also have been rewritten for new code, and then a loss there is hidden.
     """
+    new_results: frozenset[_Result] = frozenset()
+    """The subject's results on the new cases where a later one can lose. A renamed case is among them."""
+
+    @property
+    def of_new_features(self) -> tuple[str, ...]:
+        """The new cases that stay unpaired even where the others are paired."""
+        return tuple(sorted(set(self.new_cases) - _cases_of(self.new_results)))
+
+    def differs_on_new_cases(self, store: Store, candidate: RunLog) -> bool:
+        """Whether the candidate has other results than `new_results`, so that pairing them could show a loss."""
+        cases = _cases_of(self.new_results)
+        return self.new_results != {_result(row) for row in _rows(store, candidate) if row.case_id in cases}
 
     def hidden_losses(self, store: Store, candidate: RunLog) -> set[str]:
         """The cases that the candidate does not pass, and that a comparison under the new suite cannot count."""
@@ -37,7 +51,15 @@ def change_between(store: Store, before: RunLog, after: RunLog) -> SuiteChange:
         return SuiteChange()
     passed = {_check(row) for row in old if row.passed}
     wrong = {_check(row) for row in new if _went_wrong(row)}
-    return SuiteChange(tuple(sorted(cases - old_cases)), frozenset(passed & wrong))
+    pairable = added = cases - old_cases
+    # A subject that answers at random fails some new cases by chance. Without them it would seem the better one.
+    is_steady = {_check(row) for row in old if _went_wrong(row)}.isdisjoint(
+        _check(row) for row in new if row.passed
+    )
+    if is_steady:
+        pairable = added - {case_id for case_id, *_ in wrong}
+    results = frozenset(_result(row) for row in new if row.case_id in pairable)
+    return SuiteChange(tuple(sorted(added)), frozenset(passed & wrong), results)
 
 
 def _rows(store: Store, log: RunLog) -> Iterator[ScoreRow]:
@@ -53,6 +75,14 @@ def _case_ids(rows: Sequence[ScoreRow]) -> set[str]:
 
 def _check(row: ScoreRow) -> _Check:
     return row.case_id, row.criterion, row.variant, row.judge
+
+
+def _result(row: ScoreRow) -> _Result:
+    return _check(row), row.passed, row.score
+
+
+def _cases_of(results: Iterable[_Result]) -> set[str]:
+    return {check[0] for check, _, _ in results}
 
 
 def _went_wrong(row: ScoreRow) -> bool:

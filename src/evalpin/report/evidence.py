@@ -56,13 +56,16 @@ class ReportEvidence:
         return self._load("scores", gate_input_of(self.log), self.store.gate_input)
 
     @cached_property
-    def lacking_rows(self) -> list[ScoreRow]:
-        """A missing row for each case that the lock approves and that did not run."""
+    def approved(self) -> ApprovedCases | None:
         digest = self.run.gate.facts.approved_cases if self.run.gate else None
         data = self._read("approved cases", digest) if digest and self.gate_input else None
-        if not data or not self.gate_input:
+        return ApprovedCases.decode(data) if data else None
+
+    @cached_property
+    def lacking_rows(self) -> list[ScoreRow]:
+        """A missing row for each case that the lock approves and that did not run."""
+        if not (approved := self.approved) or not self.gate_input:
             return []
-        approved: ApprovedCases | None = ApprovedCases.decode(data)
         if self.run.gate and self.run.gate.not_run:  # A case whose turn had not come is not lacking.
             from evalpin.policies.sequential.evidence import without_cases_not_run
 

@@ -191,21 +191,27 @@ def _late(
         decided_again=again.run_id if again else None,
         late=LateRun(run_id=log.run_id, commit=act.commit),
     )
-    _warn_if_the_baseline_is_worse(history, log, head)
+    again = _fall_of_the_baseline(history, log, head) or again
     return JobPromotion("late", f"{stays}; {run} counts for commit {_short(act.commit)}", again), note
 
 
-def _warn_if_the_baseline_is_worse(history: NameHistory, late: RunLog, head: Promotion) -> None:
-    """The baseline never met the late run, and may have lost what that gained. Only a person moves it back."""
+def _fall_of_the_baseline(history: NameHistory, late: RunLog, head: Promotion) -> Run | None:
+    """The decision that blocks the baseline against the late run, if it has lost what that gained.
+
+    The baseline's own job has ended, so only the late one can still fail for it. A person moves the name back.
+    """
     store, baseline = history.store, history.store.fetch_log(head.run_id)
     if is_deliberate(head) or baseline.run.parts.framework_definition != late.run.parts.framework_definition:
-        return
+        return None
     result = challenge(history, baseline, late.run_id, automatic=True)
-    if result.compared and not result.passed:
-        store.notify(
-            f"{head.name!r} was promoted before this run ended, and does not pass against it{result.pointer}; "
-            f"`evalpin promote {late.run_id[:12]} --as {head.name} --reason TEXT` holds later commits to this run"
-        )
+    if result.passed or not result.compared:
+        return None
+    store.notify(
+        f"this commit is allowed, but the later commit {_short(history.place(head).commit)}, at which "
+        f"{head.name!r} is now, does not pass against it{result.pointer}; "
+        f"`evalpin promote {late.run_id[:12]} --as {head.name} --reason TEXT` holds later commits to this run"
+    )
+    return result.decided_again
 
 
 def _short(commit: str | None) -> str:

@@ -170,9 +170,17 @@ def decide_again(
 
 
 def decide_against(
-    store: Store, log: RunLog, baseline: RunId | None, named: Mapping[str, RunId], notices: Sequence[str] = ()
+    store: Store,
+    log: RunLog,
+    baseline: RunId | None,
+    named: Mapping[str, RunId],
+    notices: Sequence[str] = (),
+    unpaired: Mapping[str, tuple[str, ...]] = {},
 ) -> list[Run]:
-    """Decides a run's whole matrix again, with another own `baseline`, or other runs for some rules' baselines."""
+    """Decides a run's whole matrix again, with another own `baseline`, or other runs for some rules' baselines.
+
+    `unpaired` replaces the cases that the earlier decision left out of a comparison.
+    """
     with store.cas.lease():
         prepared_runs = []
         for cell in store.fetch_for(related.matrix_runs, log):
@@ -182,7 +190,8 @@ def decide_against(
                 [counterpart] = store.fetch_for(related.counterparts, other, [cell.run.cell_values])
                 own = fetch_view(store, counterpart) if counterpart else None
             prepared = _prepare_again(store, "regate", cell, None, own, None, named)
-            prepared_runs.append(prepared._replace(notices=[*notices, *prepared.notices]))
+            inputs = replace(prepared.inputs, unpaired=unpaired)
+            prepared_runs.append(prepared._replace(inputs=inputs, notices=[*notices, *prepared.notices]))
         return _record(store, _as_one_matrix(prepared_runs) if log.run.cell else prepared_runs)
 
 

@@ -56,6 +56,11 @@ def decision_notices(
             _, baseline, approved, _ = without_cases_not_run(Evidence(gate_input, baseline, approved))
         settled = account_for_cases(gate_input, baseline, approved, decision.facts.variants)
         yield from _shortfall(settled)
+        if renamed := {case_id for case_id, _, _ in settled.perhaps_renamed}:
+            yield (
+                f"the comparison counts {counted(len(renamed), 'given-up case')} as missing, since as many new "
+                "cases fail and may be those under other names; if they are not, add them in a change of their own"
+            )
         skips = [row for row in settled.candidate.rows if is_skip(row)]
         skips += [row for row in gate_input.rows if settled.shortfall.get(row.case_key) == NOW_SKIPS]
         is_comparable = approved or baseline or not not_run  # The previous run had other cases.

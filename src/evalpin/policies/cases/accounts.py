@@ -30,6 +30,8 @@ class AccountedRows(NamedTuple):
     baseline: GateInput | None
     shortfall: Mapping[CaseKey, str]
     """The approved cases that the run did not deliver, each with the error that it was given."""
+    perhaps_renamed: Collection[CaseKey] = ()
+    """The cases that the lock has given up, and that the comparison asks for all the same."""
 
 
 def account_for_cases(
@@ -54,12 +56,14 @@ def account_for_cases(
         return AccountedRows(candidate, baseline, {})
     ran, skipped = _count_repeats(marked.rows)
     shortfall = _shortfall(approved, ran, skipped)
+    perhaps_renamed: set[CaseKey] = set()
     if baseline:
-        given_up = from_groups(approved.dropped).keys() - ran.keys() - shortfall.keys()
-        baseline = _with_excused(baseline, _renamed(given_up, variants))
+        given_up = _renamed(from_groups(approved.dropped).keys() - ran.keys() - shortfall.keys(), variants)
+        perhaps_renamed = _perhaps_renamed(candidate, baseline, given_up, variants)
+        baseline = _with_excused(baseline, given_up - perhaps_renamed)
         baseline = _with_owed(baseline, _renamed(shortfall, variants))
     candidate = _without_unchecked_passes(_with_missing(candidate, shortfall), shortfall)
-    return AccountedRows(candidate, baseline, shortfall)
+    return AccountedRows(candidate, baseline, shortfall, perhaps_renamed)
 
 
 def approve(
@@ -216,6 +220,32 @@ def _without_unchecked_passes(run: GateInput, shortfall: Mapping[CaseKey, str]) 
         for row in run.rows
     ]
     return run._replace(rows=rows)
+
+
+def _perhaps_renamed(
+    candidate: GateInput, baseline: GateInput, given_up: set[CaseKey], variants: Mapping[str, str]
+) -> set[CaseKey]:
+    """The given-up cases that passed in the baseline, and may be failing now under another name.
+
+    Nothing says which new case was which old one. So there is one for each new case that went wrong, beyond
+    the number of given-up cases that went wrong before.
+    """
+    if not given_up:
+        return set()
+    new_failures = _renamed(_failures(candidate), variants) - {row.case_key for row in baseline.rows}
+    old_failures = _failures(baseline) & given_up
+    unexplained = Counter(key[1:] for key in new_failures) - Counter(key[1:] for key in old_failures)
+    passed = {row.case_key for row in baseline.rows if row.outcome == "passed"} & given_up
+    found = set()
+    for key in sorted(passed - old_failures):
+        if unexplained[key[1:]] > 0:
+            unexplained[key[1:]] -= 1
+            found.add(key)
+    return found
+
+
+def _failures(run: GateInput) -> set[CaseKey]:
+    return {row.case_key for row in run.rows if row.outcome in ("failed", "missing")}
 
 
 def _with_excused(baseline: GateInput, given_up: Collection[CaseKey]) -> GateInput:

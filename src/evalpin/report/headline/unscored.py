@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evalpin.phrases import counted
+from evalpin.policies.cases.lists import from_groups
 from evalpin.policies.direction import is_measured
 from evalpin.records.decision import Estimate
 from evalpin.report.figures import metric_name
@@ -41,7 +42,21 @@ def _losses(report: RunReport) -> Iterator[Unscored]:
         if is_measured(report.policy, metric.id, report.outline):  # A run from a tape has no latency.
             continue
         change = report.difference(metric)
-        cases = before.observed - (change or metric).observed
+        cases = before.observed - (change or metric).observed - _left_out_on_purpose(report, before)
         if report.run.gate and report.run.gate.not_run:  # A case whose turn had not come is not lost.
             cases = min(cases, metric.missing)
         yield Unscored(metric, cases, before.observed, has_vanished=not report.now(metric))
+
+
+def _left_out_on_purpose(report: RunReport, before: Estimate) -> int:
+    """How many cases of the baseline's metric the lock has given up, or the CI job left unpaired as new ones."""
+    approved, gate = report.candidate.approved, report.run.gate
+    case_ids = set(gate.facts.unpaired.get("", ())) if gate else set()
+    case_ids.update(case_id for case_id, _, _ in from_groups(approved.dropped if approved else ()))
+    scores = report.baseline.gate_input if case_ids and report.baseline else None
+    scored = (
+        {row.case_key for row in scores.rows if row.outcome not in ("excluded", "missing")}
+        if scores
+        else set()
+    )
+    return sum((case_id, before.id, before.variant) in scored for case_id in case_ids)
