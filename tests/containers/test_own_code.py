@@ -43,13 +43,32 @@ def test_the_snapshot_wins_over_an_images_copy_and_its_editable_install(project,
     assert output(project, run.data).split() == ["new"] * 4
     assert "of the host" not in output(project, run.data, "environment")
 
+    # What a setup command installs over the image's copy stays, and only that.
+    setup = {"setup": [["sh", "-c", f"echo 'print(\"built\")' >/{SITE}/cart/__init__.py"]]}
+    project.write({"evalpin.yaml": workflow(f"oci:{tmp_path / 'image'}", script, environment=setup)})
+    assert output(project, project.json("run", code=0).data).split() == ["new", "new", "built", "new"]
+
+    # A script of the subject imports the subject's modules in a service's image too.
+    command = ["python3", "/evalpin/workspace/bin/serve.py"]
+    ready = {"command": ["test", "-e", "/tmp/said"]}
+    services = {"web": {"container": f"oci:{tmp_path / 'image'}", "command": command, "ready": ready}}
+    serve = "import cart, time; open('/tmp/said', 'w'); time.sleep(99)"
+    project.write({"bin/serve.py": serve, "src/cart/__init__.py": "print('new')"})
+    project.write({"evalpin.yaml": workflow(None, "true", environment={"services": services})})
+    assert output(project, project.json("run", code=0).data, "service-web.stdout") == "new\n"
+
 
 @pytest.mark.parametrize(("source", "is_stale"), [("print('new')", True), (OLD.decode(), False)])
 def test_a_service_whose_image_holds_other_code_gets_a_notice(project, tmp_path, source, is_stale):
     Layout(tmp_path / "image").image(busybox_layer(), layer(entry("app/app.py", OLD)), WorkingDir="/app")
     services = {"web": {"container": f"oci:{tmp_path / 'image'}", "command": ["sleep", "99"]}}
+    services["web"]["env"] = {"SETTINGS": "/evalpin/workspace/settings.ini"}
     project.write(
-        {"app.py": source, "evalpin.yaml": workflow(None, "true", environment={"services": services})}
+        {
+            "settings.ini": "",
+            "app.py": source,
+            "evalpin.yaml": workflow(None, "true", environment={"services": services}),
+        }
     )
     notice = "the service web may run its image's /app/app.py, which differs from the subject's app.py"
     assert (notice in project.json("run", code=0).stdout) == is_stale

@@ -1,5 +1,6 @@
 """`environment.setup`: commands that run in the sandbox before the runner."""
 
+import json
 import os
 
 import pytest
@@ -94,3 +95,14 @@ def test_setup_may_change_the_subject_but_not_the_definition(tmp_path, script, s
     outcome = attempt(tmp_path, "true", environment=setup(script), **parts)
     assert outcome.status == status
     assert ("changed the pinned definition: expected" in (outcome.message or "")) == (status != "succeeded")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "code"), [("built.py", 1), ("other.py", 0)])
+def test_an_earlier_build_is_built_again_or_named(project, target, code):
+    build = f"[ ! source.py -nt {target} ] || cp source.py {target}"  # as make decides
+    runner = {"name": "command", "command": ["grep", "-q", "sound", "built.py"]}
+    workflow = json.dumps({"version": 2, "runner": runner, "environment": setup(build)})
+    project.write({"evalpin.yaml": workflow, ".gitignore": "built.py", "built.py": "sound", "source.py": ""})
+    notices = project.json("run", code=code).data["notices"]
+    assert any("did not write built.py" in notice for notice in notices) == (code == 0)

@@ -90,17 +90,19 @@ class Processes:
         """Runs the setup commands. They have an output folder of their own, so that none can leave a result."""
         if not self._job.environment.setup:
             return
-        from evalpin.runners.setup import DefinitionGuard, setup_failure
+        from evalpin.runners.setup import DefinitionGuard, EarlierBuild, setup_failure
 
-        guard = DefinitionGuard(self._job)
+        guard, earlier_build = DefinitionGuard(self._job), EarlierBuild(self._job)
         for number, argv in enumerate(self._job.environment.setup, 1):
             folders = isolation.folders._replace(out=isolation.folders.private / f"setup-{number}.out")
             folders.out.mkdir()
             writable = type(isolation)(self._job.environment.replace(workspace="rw"), folders)
-            step = replace(command, argv=argv, env={**command.env, "EVALPIN_OUT": writable.places.out})
+            env = {**command.env, "EVALPIN_OUT": writable.places.out}
+            step = replace(command, argv=argv, env=env, is_setup=True)
             logs, ending = self._watch(writable, self._on_clock(isolation, step), f"setup-{number}.", began)
             if failure := setup_failure(argv, ending, logs) or guard.failure(argv):
                 raise failure
+        self.notices += earlier_build.notices()
 
     def _watch(
         self,

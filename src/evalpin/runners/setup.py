@@ -1,6 +1,7 @@
-"""Says why one of a workflow's setup commands ended an attempt."""
+"""Watches a workflow's setup commands: why one ended an attempt, and what they wrote or did not write."""
 
 import hashlib
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,9 @@ from evalpin.phrases import some
 from evalpin.runners.protocol import AttemptError, Job
 from evalpin.sandbox.logs import OutputLog, last_line, last_lines
 from evalpin.sandbox.watch import Ending
+
+_LONG_AGO = 631_152_000
+"""The start of 1990: before the time of any pinned file, and still one that a zip archive can hold."""
 
 
 def setup_failure(
@@ -41,6 +45,35 @@ class DefinitionGuard:
             f"{_named(argv)} changed the pinned definition: {some(changed)}; "
             "commit what it writes, or name each such file under `subject`",
         )
+
+
+class EarlierBuild:
+    """The ignored files that came from the working tree, where an earlier build may have left them.
+
+    They are made older than their sources, or `make` would take them for current.
+    """
+
+    def __init__(self, job: Job) -> None:
+        tree = job.subject_tree
+        self._files = {path: job.workspace / path for path in tree.ignored if path in tree.files}
+        for file in self._files.values():
+            os.utime(file, (_LONG_AGO, _LONG_AGO))
+
+    def notices(self) -> list[str]:
+        kept = [path for path, file in self._files.items() if _time_of(file) == _LONG_AGO]
+        if not kept:
+            return []
+        return [
+            f"`environment.setup` did not write {some(kept)}, which git ignores, so the run used what was built "
+            "here earlier; delete that to test the build, or name it under `subject` if the setup is not to make it"
+        ]
+
+
+def _time_of(file: Path) -> float | None:
+    try:
+        return file.lstat().st_mtime
+    except OSError:
+        return None
 
 
 def _named(argv: Sequence[str]) -> str:

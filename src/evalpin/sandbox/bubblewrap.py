@@ -79,10 +79,9 @@ class Bubblewrap(Isolation):
         mounts += host_mounts(
             shown, command.hidden, {k: v for k, v in stand_ins.items() if k not in in_image}
         )
-        if not self.environment.setup:  # A setup command may install the project over the image's copy.
-            for path, place in sorted(in_image.items()):
-                if in_image.keys().isdisjoint(path.parents):
-                    mounts += ["--ro-bind", str(stand_ins[path]), str(place)]
+        for path, place in sorted(in_image.items()):
+            if in_image.keys().isdisjoint(path.parents) and not self._belongs_to_setup(command, place):
+                mounts += ["--ro-bind", str(stand_ins[path]), str(place)]
         mounts += self._etc(online, command)
         mounts += command.device_options
         mounts += self._workspace(command)
@@ -112,6 +111,14 @@ class Bubblewrap(Isolation):
             and path.exists()
             and source.is_dir() == path.is_dir()
         }
+
+    def _belongs_to_setup(self, command: Command, place: Path) -> bool:
+        """Whether a setup command may install the project at this place of the image, or has done so."""
+        if not self.environment.setup or not command.image:
+            return False
+        from evalpin.sandbox.image.root import has_changed
+
+        return command.is_setup or has_changed(command.image, self.folders.private / command.root_name, place)
 
     def _stays_inside(self, path: Path) -> bool:
         """A setup command may have left a link in the workspace, which the host must not follow."""

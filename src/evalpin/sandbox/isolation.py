@@ -57,6 +57,8 @@ class Command:
     """Names the attempt's copy of `image`. A service with an image of its own has a name of its own."""
     shares_root: bool = False
     """Whether other commands with the same `root_name` must see what it writes into the image."""
+    is_setup: bool = False
+    """Whether it is a setup command, which may install the project over the image's copy."""
     own_env: Mapping[str, str] = field(default_factory=dict)
     """The variables that were set for the runner's programs, and that would mislead those of another image."""
     entrance: Sequence[str] = ()

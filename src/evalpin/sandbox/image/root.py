@@ -54,6 +54,20 @@ class ImageRoot:
         return options
 
 
+def has_changed(image: UnpackedImage, copy: Path, place: Path) -> bool:
+    """Whether a file of the image at or below `place` was replaced or removed in the attempt's `copy`."""
+    original, changed = image.on_host(place), replace(image, root=copy)
+    for file in original.rglob("*.py") if original.is_dir() else [original]:
+        inside = place / file.relative_to(original)
+        if _stamp(image.on_host(inside)) != _stamp(changed.on_host(inside)):
+            return True
+    return False
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    return (file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None
+
+
 @cache
 def has_overlays(root: Path) -> bool:
     """Whether an overlay over this folder works. It needs bubblewrap 0.11, Linux 5.11 and a fit file system."""

@@ -1,6 +1,7 @@
 """Notices when a service's image holds another version of the subject's code, which it would run instead."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice, product
 from pathlib import Path
@@ -15,14 +16,21 @@ _SOURCES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".php")
 
 
 def stale_copy_notices(service: Service, image: UnpackedImage, files: PinnedFiles) -> list[str]:
-    workspace = Bubblewrap.places.workspace
-    if any(workspace in word for word in (*service.command, *service.env.values())):
+    # A file of settings or data from the workspace does not make the service run the subject's code.
+    places = workspace_places(service)
+    if any(place not in files.paths or place.endswith((*_SOURCES, ".sh")) for place in places):
         return []
     return [
         f"the service {service.name} may run its image's {copy}, which differs from the subject's {source}; "
-        f"build the image again, or start the service from {workspace}"
+        f"build the image again, or start the service from {Bubblewrap.places.workspace}"
         for copy, source in islice(_differing(image, files), 1)
     ]
+
+
+def workspace_places(service: Service) -> list[str]:
+    """The files and folders of the workspace that a service's command and variables name."""
+    path = re.compile(rf"""{re.escape(Bubblewrap.places.workspace)}/?([^\s:;,&'"]*)""")
+    return [place for word in (*service.command, *service.env.values()) for place in path.findall(word)]
 
 
 def _differing(image: UnpackedImage, files: PinnedFiles) -> Iterator[tuple[Path, str]]:

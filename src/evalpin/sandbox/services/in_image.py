@@ -13,6 +13,7 @@ from evalpin.sandbox.image.unpacked import UnpackedImage
 from evalpin.sandbox.isolation import Command, Isolation
 from evalpin.sandbox.job import AttemptError, Job
 from evalpin.sandbox.mounts import declared_mounts
+from evalpin.sandbox.project.in_service_image import workspace_places
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 
@@ -28,6 +29,11 @@ def service_in_image(service: Service, job: Job, runner: Command, isolation: Iso
     own = {**default_variables(job, isolation.places), **fitting.variables(image, job.environment)}
     if job.collects_spans:  # It would lead the service's spans past the collector.
         own.pop("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", None)
+    if any(place.endswith(".py") for place in workspace_places(service)):
+        # The subject's script must import the subject's modules, and not a copy that the image was built with.
+        folders = runner.env["PYTHONPATH"].split(os.pathsep)
+        pinned = [folder for folder in folders if Path(folder).is_relative_to(isolation.places.workspace)]
+        own["PYTHONPATH"] = os.pathsep.join(filter(None, [*pinned, image.env.get("PYTHONPATH")]))
     probe = service.ready.command if service.ready else ()
     command = replace(
         runner,
