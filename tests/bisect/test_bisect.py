@@ -1,13 +1,15 @@
 """`evalpin bisect`, with real git and real runs."""
 
 import json
+import shutil
 import signal
 import time
 
 import pytest
 
 import evalpin
-from commits_support import RUNNER, graded, noisy_history
+from commits_support import CHECK, RUNNER, graded, noisy_history
+from container_support import Layout, busybox_layer, entry, layer
 from support import jsonl, scores
 
 
@@ -192,3 +194,52 @@ def test_among_64_commits_of_a_noisy_system_it_names_the_one_that_lost_ten_point
     data = repository.json("bisect", "--good", commits[0], "--confidence", "0.9999", code=0).data
     assert data["first_bad"] == commits[23]
     assert repository.json("verify", code=0)
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_an_image_that_git_holds_is_the_commits_own(repository):
+    repository.write(graded("cat /good", runner=RUNNER | {"container": "oci:image"}, subject=["number"]))
+    repository.write({"check.sh": CHECK.format("cat /good").replace("seq", "busybox seq")})
+    commits = []
+    for number, good in enumerate((b"20", b"5", b"5")):
+        shutil.rmtree(repository.path / "image", ignore_errors=True)
+        Layout(repository.path / "image").image(busybox_layer(), layer(entry("good", good)))
+        commits.append(repository.commit({"number": str(number)}))
+    assert bisect(repository, commits[0], deterministic=True).first_bad == commits[1]
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_a_search_that_finds_nothing_names_the_image_that_all_commits_shared(repository, tmp_path):
+    Layout(tmp_path / "image").image(busybox_layer())
+    services = {"web": {"container": f"oci:{tmp_path / 'image'}", "command": ["sleep", "99"]}}
+    commits = history(repository, 20, 20, environment={"services": services})
+    (notice,) = bisect(repository, commits[0], deterministic=True).notices
+    assert "the service web ran in the present image" in notice
+
+
+@pytest.mark.slow
+def test_the_runs_of_a_search_do_not_push_the_last_real_run_out_of_retention(repository):
+    commits = history(repository, 20, 5, 5)
+    store = repository.open()
+    real = evalpin.run(store, repository.path)
+    bisect(repository, commits[0], deterministic=True)
+    expired = evalpin.gc(store, keep_last=1).expired_runs
+    assert len(expired) == 1 and real.run_id not in expired
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("goods", "outcome"), [((20, 20), "no_fall"), ((20, 5), "found")])
+def test_a_fall_of_the_world_is_not_blamed_on_the_commit_that_ran_next(repository, tmp_path, goods, outcome):
+    (world := tmp_path / "world").write_text("0")
+    environment = {"network": "on", "mounts": [str(world)]}
+    command = f"expr $(cat good) - $(cat {world})"
+    repository.write(graded(command, subject=["good", "number"], environment=environment))
+    first = repository.commit({"good": str(goods[0]), "number": "0"})
+    evalpin.run(repository.open(), repository.path)
+    world.write_text("15" if outcome == "no_fall" else "0")
+    repository.commit({"good": str(goods[1]), "number": "1"})
+    result = bisect(repository, first, deterministic=True)
+    assert (result.outcome, result.new_runs) == (outcome, 2)
+    assert any("--no-reuse" in notice for notice in result.notices) == (outcome == "no_fall")

@@ -61,11 +61,18 @@ def bisect(
         settings = Settings(
             confidence, max_runs - runs.new_runs, gauge.tolerance, deterministic, shares_state
         )
-        found = search(runs, last, settings)
+        found, notices = search(runs, last, settings), []
+        is_online = present.workflow.environment.network != "off"
+        if found and found.first_bad and is_online and runs.fell_with_time(found.good, found.bad):
+            notices.append(
+                f"commit {line[found.good].id[:12]} scores worse today than in its earlier runs, so the cause may "
+                "lie outside the repository, as in a hosted model; --no-reuse compares the commits as they are today"
+            )
+            found = None
 
     followed: dict[str, Any] = {key: it for key, it in gauge.followed._asdict().items() if key != "rule"}
     ids = [commit.id for commit in line]
-    notices = list(_notices(present, line, runs, found, max_runs))
+    notices += _notices(present, line, runs, found, max_runs)
     return Bisection(
         outcome="no_fall" if not found else "found" if found.first_bad else "range",
         first_bad=ids[found.first_bad] if found and found.first_bad else None,
@@ -90,6 +97,11 @@ def _notices(
     if not (found and found.is_confirmed) and runs.new_runs >= max_runs:
         yield f"all {max_runs:,} runs are spent; the same command goes on from them, and --max-runs allows more"
     if not found or not found.first_bad:
+        for name in present.services_in_present_images:
+            yield (
+                f"the service {name} ran in the present image for every commit, since git does not hold that; "
+                "if it is built from the project, start the subject's own files from /evalpin/workspace"
+            )
         return
     commit, parent = line[found.bad], line[found.good]
     for other in (each for each in commit.parents if each != parent.id):

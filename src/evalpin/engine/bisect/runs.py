@@ -45,6 +45,8 @@ class CommitRuns:
         """For each subject, the runs that existed before the search."""
         self._counted: dict[Hashable, dict[RunId, float]] = defaultdict(dict)
         self._seen: set[RunId] = set()
+        self._executed: set[Hashable] = set()
+        """The subjects that this search has run itself."""
         self._faults: dict[Hashable, str] = {}
         self.new_runs = self.reused_runs = self.cell = 0
         self.gauge: Gauge | None = None
@@ -87,6 +89,20 @@ class CommitRuns:
             self._progress(self.tried(position))
             return values
         return None
+
+    def fell_with_time(self, good: int, bad: int) -> bool:
+        """Whether the good commit scores like the bad one today, as it does if a hosted model has changed.
+
+        That takes a new run. It is made only if the good commit's runs all came before the bad one's and the search.
+        """
+        before, after = self.tried(good), self.tried(bad)
+        began = [[self._store.log(run).events[0].timestamp for run in each.runs] for each in (before, after)]
+        is_outdated = self._key(good) not in self._executed and max(began[0]) < min(began[1])
+        if not is_outdated or self.run(good) is None:
+            return False
+        assert before.value is not None and after.value is not None
+        *_, today = self._counted[self._key(good)].values()
+        return abs(today - after.value) < abs(today - before.value)
 
     def tried(self, position: int) -> TriedCommit:
         commit, counted = self._line[position], self._counted[self._key(position)]
@@ -145,6 +161,7 @@ class CommitRuns:
         if any(log.completion and log.completion.status == "cancelled" for log in cells):
             raise KeyboardInterrupt  # The run took the signal, and is recorded. The search must end too.
         self.new_runs += 1
+        self._executed.add(self._key(position))
         self._seen.update(log.run_id for log in cells)
         return cells
 

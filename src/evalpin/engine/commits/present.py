@@ -7,12 +7,13 @@ from contextlib import suppress
 from functools import cached_property
 
 from evalpin.engine.commits.scratch import answer, top_of
-from evalpin.engine.commits.workflow_keys import Keys, read_keys
+from evalpin.engine.commits.workflow_keys import Keys, read_keys, service_image
 from evalpin.engine.pin.files import folders_of
 from evalpin.engine.pin.resolve import Target, find_file, resolve
 from evalpin.engine.store import Store
 from evalpin.errors import UsageError
 from evalpin.sandbox.job import Toolchain
+from evalpin.sandbox.project.in_service_image import workspace_places
 from evalpin.sandbox.toolchain.host import find_toolchain
 
 
@@ -71,6 +72,14 @@ class Present:
         subject = self.trees["subject"]
         named = (path for path in (*subject.files, *subject.links) if self.is_ignored(self.from_top(path)))
         return sorted({*subject.ignored, *named})
+
+    @property
+    def services_in_present_images(self) -> list[str]:
+        """The services that run the code of an image on disk, which no commit holds or names by its digest."""
+        services = (each for each in self.workflow.environment.services if not workspace_places(each))
+        images = {each.name: service_image(self.keys, each.name, self.project) for each in services}
+        places = {name: self.from_top(it.place) for name, it in images.items() if it and not it.digest}
+        return [name for name, place in places.items() if place.startswith("..") or self.is_ignored(place)]
 
     def is_ignored(self, path: str) -> bool:
         return not self.ignored.isdisjoint({path, *folders_of([path])})

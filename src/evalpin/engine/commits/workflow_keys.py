@@ -11,7 +11,7 @@ from evalpin.engine.pin.files import Selection, SelectionError
 from evalpin.engine.pin.workflow_file import as_typed, root_of
 from evalpin.errors import UnrestorableError
 from evalpin.files.document import Document
-from evalpin.sandbox.containers.reference import parse_reference
+from evalpin.sandbox.containers.reference import ImageReference, parse_reference
 
 Keys = dict[str, Any]
 _ARGUMENTS = ("command", "args")
@@ -34,6 +34,12 @@ def lockfile_of(keys: Keys) -> Keys:
     return {"path": lockfile} if isinstance(lockfile, str) else _mapping(lockfile)
 
 
+def service_image(keys: Keys, name: str, project: Path) -> ImageReference | None:
+    services = _mapping(_mapping(keys.get("environment")).get("services"))
+    container = _mapping(services.get(name)).get("container")
+    return parse_reference(container, project) if isinstance(container, str) else None
+
+
 def combined_keys(present: Keys, project: Path, old_file: Path, old_project: Path) -> Keys:
     """The keys that pin, in `old_project`, the subject of `old_file` under the `present` suite of `project`."""
     old = read_keys(old_file)
@@ -42,9 +48,9 @@ def combined_keys(present: Keys, project: Path, old_file: Path, old_project: Pat
     keys = {key: value for key, value in present.items() if key != "subject"}
     if (subject := _subject(present, old, start, old_project)) is not None:
         keys["subject"] = subject
-    keys["runner"] = _runner(present, old, start, project)
+    keys["runner"] = _runner(present, old, start, project, old_root)
     if not any(isinstance(each.get("environment"), str) for each in (present, old)):
-        keys["environment"] = _environment(present, old, project)
+        keys["environment"] = _environment(present, old, project, old_root)
     return keys
 
 
@@ -94,14 +100,15 @@ def _subject(present: Keys, old: Keys, start: str, old_project: Path) -> Any:
     return {**settings, "files": patterns}
 
 
-def _runner(present: Keys, old: Keys, start: str, project: Path) -> Any:
+def _runner(present: Keys, old: Keys, start: str, project: Path, old_root: Path) -> Any:
     """The present runner, with the lockfile and the image that hold the commit's dependencies."""
     runner = dict(_mapping(present["runner"]))
     if lockfile := lockfile_of(old):
         runner["lockfile"] = lockfile | {"path": posixpath.join(start, str(lockfile.get("path")))}
     if "container" in runner:
         own = _mapping(old.get("runner")).get("container")
-        runner["container"] = _image(str(own) if names_one_image(own) else runner["container"], project)
+        named = str(own) if names_one_image(own) else runner["container"]
+        runner["container"] = _committed_image(own, old_root) or _image(named, project)
     return {"name": _runner_name(present), **runner} if runner else present["runner"]
 
 
@@ -110,7 +117,7 @@ def names_one_image(container: Any) -> bool:
     return isinstance(container, str) and "@sha256:" in container
 
 
-def _environment(present: Keys, old: Keys, project: Path) -> Keys:
+def _environment(present: Keys, old: Keys, project: Path, old_root: Path) -> Keys:
     """The present environment with the commit's variables and services, which often are the subject.
 
     A variable that names a judge is the suite's.
@@ -122,18 +129,29 @@ def _environment(present: Keys, old: Keys, project: Path) -> Keys:
     if variables := {name: it for name, it in _mapping(earlier.get("env")).items() if name not in taken}:
         environment["env"] = environment.get("env", {}) | variables
     if services := environment.get("services", {}) | _mapping(earlier.get("services")):
-        environment["services"] = {name: _service(keys, project) for name, keys in services.items()}
+        environment["services"] = {name: _service(keys, project, old_root) for name, keys in services.items()}
     return environment
 
 
-def _service(written: Any, project: Path) -> Keys:
+def _service(written: Any, project: Path, old_root: Path) -> Keys:
     keys = _mapping(written)
-    container = keys.get("container")
-    return keys | {"container": _image(container, project)} if isinstance(container, str) else keys
+    if not isinstance(container := keys.get("container"), str):
+        return keys
+    return keys | {"container": _committed_image(container, old_root) or _image(container, project)}
+
+
+def _committed_image(container: Any, old_root: Path) -> str | None:
+    """The commit's own image, if that lies in the commit."""
+    if not isinstance(container, str):
+        return None
+    image = parse_reference(container, old_root)
+    place = Path(os.path.realpath(image.place))
+    is_committed = image.on_disk and place.is_relative_to(old_root.resolve()) and place.exists()
+    return _image(container, old_root) if is_committed else None
 
 
 def _image(text: str, project: Path) -> str:
-    """Gives an image on disk its absolute path, since it is no part of a commit."""
+    """Gives an image on disk its absolute path, since it need not lie in the scratch checkout."""
     image = parse_reference(text, project)
     tag, digest = f":{image.tag}" if image.tag else "", f"@{image.digest}" if image.digest else ""
     return f"{image.transport}:{image.place}{tag}{digest}" if image.on_disk else text

@@ -45,12 +45,16 @@ class PastRun(NamedTuple):
     objects: RunObjects
     sources: tuple[Source, ...]
     cells: tuple[RunId, ...]
+    measured: bool
+    """Whether it measured another commit than the one that was checked out, as `bisect` does."""
 
     @classmethod
     def of(cls, log: RunLog) -> Self:
         began = datetime.fromisoformat(log.events[0].timestamp)
         cells = log.run.cell.runs if log.run.cell else ()
-        return cls(began, log.completion is not None, RunObjects.of(log), log.run.sources, cells)
+        return cls(
+            began, log.completion is not None, RunObjects.of(log), log.run.sources, cells, log.run.measured
+        )
 
 
 class Needs(NamedTuple):
@@ -74,11 +78,14 @@ class History:
         self.reach.add_run(run.objects)
 
     def within(self, limits: Retention, now: datetime) -> list[RunId]:
-        """The runs that one of the limits keeps."""
+        """The runs that one of the limits keeps. Runs of other commits are counted apart, so they displace none."""
         runs, seconds = self.runs, (limits.keep_days or 0) * SECONDS_PER_DAY
         newest = sorted(runs, key=lambda run_id: (runs[run_id].began, run_id), reverse=True)
         young = [run_id for run_id in runs if max((now - runs[run_id].began).total_seconds(), 0) < seconds]
-        return [*newest[: limits.keep_last or 0], *young]
+        own = [run_id for run_id in newest if not runs[run_id].measured]
+        measured = [run_id for run_id in newest if runs[run_id].measured]
+        count = limits.keep_last or 0
+        return [*own[:count], *measured[:count], *young]
 
     def expired_but_for(self, kept: Iterable[RunId]) -> set[RunId]:
         """All runs but these, the unfinished ones, the baselines, and what any of those draw on."""
