@@ -102,6 +102,14 @@ def test_nothing_is_decided_on_a_replay_of_an_older_run_as_latest(store, runs, t
     assert evalpin.gate(store, replay).allowed
 
 
+def test_a_replay_that_hides_no_red_result_gets_only_a_notice(project, store, runs):
+    good, _ = runs
+    project.write({"mended.jsonl": scores(passed=3)})
+    newest = evalpin.import_results(store, ["mended.jsonl"], format="scores")
+    evalpin.replay(store, good)
+    assert f"the newest result is run {newest.run_id[:12]}" in project.text("gate", "latest", code=0).stderr
+
+
 def test_a_replay_of_the_newest_run_may_be_decided_as_latest(store, runs):
     evalpin.replay(store, "latest")
     assert [evalpin.gate(store, "latest").allowed for _ in range(2)] == [False, False]

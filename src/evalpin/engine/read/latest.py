@@ -14,7 +14,8 @@ _RECENT_RUNS = 200
 def run_to_decide_on(store: Store, reference: HasRunId | str) -> RunLog:
     """Finds a run as `Store.fetch_run` does, and watches whether `latest` only goes back to an older run.
 
-    A replay of an older run is refused. A new decision on one was asked for by name, so it gets a notice.
+    A replay of an older run is refused if it would hide a newer result that is red. All else gets a notice,
+    since a script may mean just that run.
     """
     log = store.fetch_run(reference)
     if reference != "latest" or not _looks_back(log):
@@ -31,7 +32,7 @@ def run_to_decide_on(store: Store, reference: HasRunId | str) -> RunLog:
         f"`latest` is run {log.run_id[:12]}, which only {'replays' if is_replay else 'decides again'} "
         f"run {behind[-1].run_id[:12]}, and the newest result is run {newest.run_id[:12]}"
     )
-    if is_replay:
+    if is_replay and (not newest.succeeded or store.ledger.blocked_among(present)):
         raise UsageError(f"{what}; name the one that you mean")
     store.notify(what)
     return log
