@@ -218,6 +218,20 @@ def test_a_runner_that_cannot_be_split_says_so_and_gets_rounds_while_undecided(t
     assert "repeats" not in (project.path / "evalpin.lock").read_text()
 
 
+def test_rounds_follow_the_last_wave_while_a_rule_is_undecided(tmp_path):
+    files = {
+        "app.py": "def answer(asked): return {'text': asked['text'] * (int(asked['text']) % 2)}",
+        "release.yaml": "{version: 2, sequential: true, max_replicates: 2, rules: [{id: a, metric: right, min: 0.5}]}",
+        "evalpin.yaml": SUITE["evalpin.yaml"].replace("shards: 2", "shards: 1"),
+    }
+    project = Project(tmp_path).write(SUITE | dataset(range(30)) | files)
+    store = evalpin.open_store(project.store)
+    run = evalpin.run(store, project.path)
+    assert places(run) == [(True, 0, 0), (False, 1, 0), (False, 2, 0), (False, 0, 1)]
+    assert [(look.cases, look.repeats) for look in run.gate.looks] == [(20, 1), (30, 1), (30, 2)]
+    assert (len(evalpin.scores(store, run)), run.metrics[0].missing, run.allowed) == (60, 0, False)
+
+
 def test_a_round_may_not_repeat_a_case_more_often_than_the_first(tmp_path):
     files = rounds(15, 0)
     files["round1.jsonl"] += jsonl([{"case_id": "c0", "criterion": "passed", "passed": True, "replicate": 1}])
