@@ -60,8 +60,9 @@ def test_nodes_runner(tmp_path):
 
 
 def test_jest(tmp_path):
-    problems, _ = run_tool(tmp_path, "jest --runInBand", {"sound": "", "hook": f"afterAll({BOOM});"})
+    problems, results = run_tool(tmp_path, "jest --runInBand", {"sound": "", "hook": f"afterAll({BOOM});"})
     assert problems == {"test/hook.test.js failed outside its tests"}
+    assert "outside its tests: ● Test suite failed to run boom" in results.incomplete
 
 
 def test_vitest(tmp_path):

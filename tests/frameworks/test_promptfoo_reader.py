@@ -296,8 +296,9 @@ def test_a_threshold_of_0_checks_nothing(result, test, assertion, outcome):
     ],
 )
 def test_a_judge_cannot_pass_what_it_scored_0_unless_the_suite_says_so(result, assertion, outcome):
-    rows = result(row({"description": "a"}, [(CONTAINS, OK), (assertion, OK | {"score": 0})])).rows
-    assert verdicts(rows) == verdicts(rows, assertion["type"]) == {"a": outcome}
+    results = result(row({"description": "a"}, [(CONTAINS, OK), (assertion, OK | {"score": 0})]))
+    assert verdicts(results.rows) == verdicts(results.rows, assertion["type"]) == {"a": outcome}
+    assert ("`threshold: 0`" in results.details[-1].message) == (outcome == "missing")
 
 
 @pytest.mark.parametrize(

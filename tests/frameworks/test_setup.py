@@ -9,9 +9,9 @@ import pytest
 from evalpin.engine import plugins
 from evalpin.errors import UnsupportedError
 from evalpin.files.document import Document
-from evalpin.records.workflow import RunnerVersion
+from evalpin.records.workflow import EnvironmentVersion, RunnerVersion, SubjectVersion, Tree
 from evalpin.runners.frameworks import promptfoo_install
-from evalpin.runners.protocol import Toolchain
+from evalpin.runners.protocol import Job, Places, Toolchain
 from support import SAMPLES
 
 
@@ -98,3 +98,26 @@ def test_the_hosts_promptfoo_never_stands_in_for_a_lockfiles(installed, monkeypa
     assert promptfoo_install.find(toolchain).version == "0.9.0"
     with pytest.raises(UnsupportedError, match="the lockfile holds no promptfoo"):
         promptfoo_install.find(replace(toolchain, pinned=True))
+
+
+def launch_of(name, toolchain, workspace, *args):
+    runner = plugins.runner(name)
+    job = Job(
+        runner=RunnerVersion(contract=runner.contract, args=args),
+        environment=EnvironmentVersion(),
+        subject=SubjectVersion(tree=Tree().digest()),
+        definition_tree=Tree(),
+        subject_tree=Tree(),
+        workspace=workspace,
+        toolchain=toolchain,
+    )
+    return runner.launch(job, Places("/workspace", "/out", "/scratch"))
+
+
+@pytest.mark.parametrize("args", [["--use_cache", "old"], ["--use_cache=old"], ["--config", "run.yaml"]])
+def test_the_harness_never_answers_from_a_pinned_cache(tmp_path, args):
+    toolchain = Toolchain(python=tmp_path / "python", packages={"lm-eval": "0.4.13"})
+    assert launch_of("lm-eval", toolchain, tmp_path, *args).argv[-2:] == [
+        "--use_cache",
+        "/scratch/lm-eval-cache",
+    ]

@@ -42,8 +42,6 @@ _SHARD_HOOK = "promptfoo_shard.cjs"
 _QUIET = {
     f"PROMPTFOO_DISABLE_{what}": "1" for what in ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
 }
-_NO_CACHE = {"PROMPTFOO_CACHE_ENABLED": "false"}
-"""`--no-cache` does not reach the second copy of promptfoo that a hook or a provider may import."""
 _EMPTY_GLOB = re.compile(rb"No test files found for path: ([^\n\x1b]*)")
 _PLANS = [re.compile(rb"Running (\d{1,9}) test cases " + how) for how in (rb"serially", rb"\(up to ")]
 _PYTHON_NOT_LOADED = "Python worker exited before becoming ready"
@@ -127,7 +125,7 @@ class PromptfooRunner(Runner):
         python = {"PROMPTFOO_PYTHON": str(job.toolchain.python)} if job.toolchain.python else {}
         return Launch(
             argv,
-            env=_QUIET | _NO_CACHE | python,
+            env=_QUIET | python,
             ok_exit_codes=(0, _SOME_FAILED),
             mounts=[*install.node.mounts, install.modules],
             path=[install.node.program.parent],

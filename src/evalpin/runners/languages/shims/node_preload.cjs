@@ -102,11 +102,11 @@ function logJestFile({ name, status, message, assertionResults: tests }) {
       ms: test.duration,
     });
   }
-  const hasOwnFault = JEST_FILE_FAILURE.test(message) || !tests.some((test) => test.status === 'failed');
-  if (status === 'failed' && hasOwnFault) {
+  const fileFailure = JEST_FILE_FAILURE.exec(message);
+  if (status === 'failed' && (fileFailure || !tests.some((test) => test.status === 'failed'))) {
     const what = tests.length ? 'failed outside its tests' : 'could not be loaded';
-    // Jest puts a page of general advice before the cause of a syntax error.
-    const cause = (message ?? '').replace(/Jest encountered an unexpected token[^]*?Details:/, '');
+    // Jest puts the failed tests first, and a page of general advice before the cause of a syntax error.
+    const cause = (message ?? '').slice(fileFailure?.index).replace(/Jest encountered an unexpected token[^]*?Details:/, '');
     log({ problem: `${relative(name)} ${what}`, output: cause });
   }
 }

@@ -130,8 +130,10 @@ def _grade(
     if named_score is None and parts:
         named_score = sum(finite(part["score"]) or 0 for part in parts) / len(parts)
     score = finite(named_score)
-    leaves = (leaf for part in told for leaf in part.get("componentResults") or [part])
-    if score is None or any(_is_fault(leaf) or (has_verdict and _is_contradictory(leaf)) for leaf in leaves):
+    leaves = [leaf for part in told for leaf in part.get("componentResults") or [part]]
+    if has_verdict and any(map(_is_contradictory, leaves)):
+        return Grade(name, None, None, GRADER_FAULT, f"{_CONTRADICTION}\n{reason}", judge)
+    if score is None or any(map(_is_fault, leaves)):
         return Grade(name, None, None, GRADER_FAULT, reason, judge)
     return Grade(name, not failed if has_verdict and parts else None, score, None, reason, judge)
 
