@@ -156,7 +156,7 @@ def test_a_narrow_terminal_folds_and_cuts_no_digest(project, store):
 
 def test_outside_github_a_run_loads_no_report_writer(project):
     project.write({"evalpin.yaml": SCORES_WORKFLOW, "scores.jsonl": scores(passed=1)})
-    probe = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import evalpin.__main__"
+    probe = "import sys\ntry: import evalpin.__main__\nfinally: print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", probe, "run"], cwd=project.path, text=True)
-    loaded = {name.removeprefix("evalpin.") for name in output.split() if name.startswith("evalpin.report.")}
-    assert loaded == {"report.figures", "report.looks", "report.terminal", "report.text", "report.wording"}
+    loaded = {name.removeprefix("evalpin.report.") for name in output.split() if "evalpin.report." in name}
+    assert loaded == {"figures", "formats", "formats.terminal", "looks", "text", "wording"}

@@ -101,9 +101,7 @@ def main() -> NoReturn:
     gc.set_threshold(2_000_000)  # Imports and score rows make many objects, but few cycles to collect.
     _skip_pydantic_plugins()
     exit_codes: list[int] = []
-    atexit.register(
-        _leave, exit_codes
-    )  # Handlers run in reverse order, so this comes after the libraries' own.
+    atexit.register(_leave, exit_codes)  # The first to be registered is the last to run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with SIGINT or SIGTERM.
     sys.stdout, sys.stderr = _output(sys.stdout), _output(sys.stderr)
     try:
@@ -134,7 +132,10 @@ def main() -> NoReturn:
 
 
 def _leave(exit_codes: list[int]) -> None:
-    """Ends the process once the command has ended, without freeing each module: a thirtieth of a trivial run."""
+    """Ends the process once the command has ended, without freeing each module: a thirtieth of a trivial run.
+
+    Exit handlers that were registered before `main` began do not run.
+    """
     if exit_codes:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
