@@ -10,6 +10,8 @@ from evalpin.suite.adapter.runner import SuiteRunner
 from evalpin.suite.config.implied import implied_workflow, with_defaults
 from evalpin.suite.config.load import Suite
 from evalpin.suite.dataset import Dataset
+from evalpin.suite.evaluators import ExactMatch, Regex
+from evalpin.suite.runtime.criteria import BoundCriterion
 from suite_support import doubling
 from support import jsonl
 
@@ -110,6 +112,17 @@ def test_other_columns_are_kept_as_metadata_and_pointed_out(tmp_path, name, cont
     assert f"{name} also has 'checked_by', 'no.', 'input_tokens'. That is kept as metadata" in notice
 
 
+@pytest.mark.parametrize(
+    "table", ["input,answer\nx,\n2+2,4\n", "input,expected,answer\n1+1,2,2\n2+2,,4\n"], ids=["column", "row"]
+)
+def test_a_reference_under_another_name_is_not_left_out_of_the_score(tmp_path, table):
+    (tmp_path / "d.csv").write_text(table)
+    dataset = Dataset.read(str(tmp_path / "d.csv"), "d.csv")
+    with pytest.raises(ConfigError, match=r"d\.csv:3: c: the row has no 'expected', but it has 'answer'"):
+        BoundCriterion(ExactMatch(criterion="c"), dataset)
+    assert BoundCriterion(Regex(criterion="c", pattern="4"), dataset).exclusions == {}
+
+
 def test_a_key_after_a_dot_keeps_its_own_capitals(tmp_path):
     [case] = cases(tmp_path, "d.csv", "Input.userName,input.URL\na,b\n")
     assert case[1] == {"userName": "a", "URL": "b"}
@@ -166,14 +179,13 @@ GOOD = '{"id": "a", "input": 1}\n'
         ("d.csv", "Id,Input.UserName\n1,a\n", "d.csv:1: the column 'Input.UserName' is ambiguous"),
         ("d.csv", "input,Expected Output\na,b\n", "'expected_output'; did you mean 'expected'?"),
         ("d.csv", "input,group\na,b\n", "d.csv:2: unknown key 'group'; did you mean 'group_id'?"),
-        ("d.csv", "input,expected,answer\na,b,\nc,,d\n", "d.csv:3: unknown key 'answer', found only in rows"),
         ("d.csv", "input,note,metadata.note\na,b,c\n", "d.csv:2: the key 'note' is given twice"),
         ("d.csv", ",input\nrefund,a\n", "d.csv:2: a cell stands under no header"),
         ("d.jsonl", '{"input": 1, "Input": 2}', "d.jsonl:1: the key 'input' is given twice"),
         ("d.jsonl", '{"question": 1}', "d.jsonl:1: the row has no input"),
         ("d.csv", "question,answer\na,b\n", "found no header line"),
     ],
-    ids=range(35),
+    ids=range(34),
 )
 def test_a_bad_dataset_names_its_line(tmp_path, name, content, message):
     with pytest.raises(ConfigError) as caught:

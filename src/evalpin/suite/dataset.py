@@ -32,12 +32,12 @@ class Dataset:
         self.name = name
         self.cases: list[Case] = []
         self._without_id = 0
-        self._other_keys = OtherKeys()
+        self.other_keys = OtherKeys()
         lines: dict[str, int] = {}
         for line, row in rows:
             try:
                 if not _KNOWN.issuperset(row):
-                    row = self._other_keys.sort_out(row, line)
+                    row = self.other_keys.sort_out(row, line)
                 case = self._case(row, line)
                 if (first := lines.setdefault(case.id, line)) != line:
                     what = f"the id {case.id!r}" if "id" in row else "this row, which has no id,"
@@ -47,9 +47,6 @@ class Dataset:
             self.cases.append(case)
         if not self.cases:
             raise self.error(1, "the dataset holds no cases")
-        has_references = any(case.expected is not None for case in self.cases)
-        if has_references and (doubt := self._other_keys.in_place_of_expected()):
-            raise self.error(*doubt)
 
     @classmethod
     def read(cls, path: str, name: str) -> Dataset:
@@ -63,7 +60,7 @@ class Dataset:
 
     def notices(self) -> list[str]:
         notices = []
-        if others := list(self._other_keys.first_lines):
+        if others := list(self.other_keys.names):
             names = ", ".join(f"{key!r:.40}" for key in others[:5]) + (" and more" if len(others) > 5 else "")
             notices.append(
                 f"{self.name} also has {names}. That is kept as metadata: the system is not given it, and it is "

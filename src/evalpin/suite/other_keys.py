@@ -19,8 +19,9 @@ class OtherKeys:
     """Sorts out the rows of one dataset, and remembers which other keys it met."""
 
     def __init__(self) -> None:
-        self.first_lines: dict[str, int] = {}
-        self._beside_expected: set[str] = set()
+        self.names: dict[str, None] = {}
+        """The other keys, in the order in which they first stood."""
+        self._without_expected: dict[int, list[str]] = {}
         self._resemblances: dict[str, list[str]] = {}
 
     def sort_out(self, row: dict[str, Any], line: int) -> dict[str, Any]:
@@ -45,17 +46,15 @@ class OtherKeys:
                 raise ValueError(f"unknown key {key!r}; did you mean {meant!r}? {_UNLESS_METADATA}")
             if key in (metadata or {}):
                 raise ValueError(f"the key {key!r} is given twice, once under 'metadata'")
-            self.first_lines.setdefault(key, line)
-        if known.get("expected") is not None:
-            self._beside_expected.update(others)
+            self.names[key] = None
+        if known.get("expected") is None:
+            self._without_expected[line] = list(others)
         return {**known, "metadata": {**(metadata or {}), **others}}
 
-    def in_place_of_expected(self) -> tuple[int, str] | None:
-        """A line and a message, if some key stands only in rows without `expected`, as a second name would."""
-        for key, line in self.first_lines.items():
-            if key not in self._beside_expected:
-                question = f"unknown key {key!r}, found only in rows without 'expected'; did you mean that?"
-                return line, f"{question} {_UNLESS_METADATA}"
+    def doubt_about_reference(self, line: int) -> str | None:
+        """What to tell the user if an evaluator needs a reference, and this row has other keys but no `expected`."""
+        if keys := self._without_expected.get(line):
+            return f"the row has no 'expected', but it has {keys[0]!r:.60}; did you mean that? {_UNLESS_METADATA}"
         return None
 
     def _resembled(self, key: str) -> list[str]:
