@@ -1,5 +1,6 @@
 """A new result past a limit of size is refused by name, and a stored one is still read."""
 
+import json
 import subprocess
 import sys
 import zipfile
@@ -48,6 +49,17 @@ def test_parts_are_counted_over_all_files_before_any_is_parsed(tmp_path, format,
     one.write_bytes(part)
     size_limits.check_files(format, [half, half])
     assert f"up to one: it has more {name} than the limit of {limit:,}" in refusal(format, half, half, one)
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 2, 3, 1000])
+def test_marks_in_an_answers_text_are_no_values(tmp_path, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(size_limits, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setitem(size_limits._PARTS, "deepeval", [size_limits._VALUES._replace(limit=3)])
+    texts = ['say ", [0,0,0]', "ends in \\", "{,,,}"]
+    (tmp_path / "r.json").write_text(json.dumps(texts))
+    size_limits.check_files("deepeval", [tmp_path / "r.json"])
+    (tmp_path / "r.json").write_text(json.dumps([*texts, 4]))
+    assert "more values than the limit of 3" in refusal("deepeval", tmp_path / "r.json")
 
 
 def test_of_a_zip_only_the_header_and_the_summaries_count(tmp_path, monkeypatch):

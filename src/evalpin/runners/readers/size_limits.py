@@ -30,9 +30,11 @@ class _Part(NamedTuple):
     name: str
     marks: Sequence[bytes]
     limit: int
+    is_text_in_quotes: bool = False
+    """Whether its marks mean nothing between quotation marks."""
 
 
-_VALUES = _Part("values", (b",", b"[", b"{"), MAX_RESULT_VALUES)
+_VALUES = _Part("values", (b",", b"[", b"{"), MAX_RESULT_VALUES, is_text_in_quotes=True)
 _CELLS = _VALUES._replace(marks=(*_VALUES.marks, b";", b"\t", b"|"))
 _LINES = _Part("lines", (b"\n",), MAX_RESULT_LINES)
 
@@ -56,7 +58,7 @@ def check_files(format: str, files: Sequence[Path]) -> None:
         return
     size, counts = 0, dict.fromkeys(_PARTS[format], 0)
     for file in files:
-        where = file.name if len(files) == 1 else f"the result, up to {file.name}"
+        where = _place(file, files)
         for chunk in _text_of(format, file):
             size += len(chunk)
             if size > MAX_RESULT_BYTES:
@@ -64,8 +66,40 @@ def check_files(format: str, files: Sequence[Path]) -> None:
                 raise past_limit(where, f"{cause}; {_ADVICE}")
             for part in counts:
                 counts[part] += sum(map(chunk.count, part.marks))
-                if counts[part] > part.limit:
+                if counts[part] > part.limit and not part.is_text_in_quotes:
                     raise past_limit(where, _too_many(part.name, part.limit))
+    for part, count in counts.items():
+        if count > part.limit:
+            _count_outside_quotes(format, files, part)
+
+
+def _count_outside_quotes(format: str, files: Sequence[Path], part: _Part) -> None:
+    """Counts again, more slowly, since a comma in an answer's text begins no value."""
+    count = 0
+    for file in files:
+        is_quoted = False
+        for chunk in _whole_escapes(_text_of(format, file)):
+            pieces = chunk.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+            outside = b"".join(pieces[1::2] if is_quoted else pieces[::2])
+            if len(pieces) % 2 == 0:
+                is_quoted = not is_quoted
+            count += sum(map(outside.count, part.marks))
+            if count > part.limit:
+                raise past_limit(_place(file, files), _too_many(part.name, part.limit))
+
+
+def _whole_escapes(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same text, in chunks that never end between a backslash and what it escapes."""
+    held = b""
+    for chunk in chunks:
+        text = held + chunk
+        ends_in_an_escape = (len(text) - len(text.rstrip(b"\\"))) % 2 == 1
+        held = b"\\" if ends_in_an_escape else b""
+        yield text.removesuffix(held)
+
+
+def _place(file: Path, files: Sequence[Path]) -> str:
+    return file.name if len(files) == 1 else f"the result, up to {file.name}"
 
 
 def check_rows(rows: Sequence[ScoreRow]) -> None:
