@@ -233,3 +233,9 @@ def test_a_pass_is_missing_if_what_the_judge_left_out_could_have_failed_it(read,
         "verboseLogs": logs,
     }
     assert outcomes(read(case(metrics=[metric]))) == {"a": outcome}
+
+
+def test_a_metric_that_tolerates_no_bias_needs_every_verdict(read):
+    metric = GOOD | {"name": "Bias", "score": 0, "threshold": 0, "evaluationModel": "m"}
+    found = [outcomes(read(case(metrics=[metric | {"verboseLogs": verbose_logs(2, n)}]))) for n in (1, 2)]
+    assert found == [{"a": "missing"}, {"a": "passed"}]

@@ -26,7 +26,7 @@ def unsupported_pass(metric: dict[str, Any]) -> str | None:
     if given >= owed:
         return None
     # Some versions of DeepEval pass a metric such as Bias when its score is low.
-    if score >= threshold:
+    if score >= threshold > 0:
         passes_anyway = score * given / owed >= threshold
     else:
         passes_anyway = (score * given + owed - given) / owed <= threshold
