@@ -1,6 +1,5 @@
 """The `evalpin` command: finds the subcommand, and turns every fault into a message and an exit code."""
 
-import atexit
 import gc
 import os
 import signal
@@ -8,7 +7,6 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from io import BufferedWriter, FileIO, TextIOWrapper
-from types import ModuleType
 from typing import Any, NoReturn, TextIO
 
 import click
@@ -99,9 +97,7 @@ def evalpin() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(2_000_000)  # Imports and score rows make many objects, but few cycles to collect.
-    _skip_pydantic_plugins()
-    exit_codes: list[int] = []
-    atexit.register(_leave, exit_codes)  # The first to be registered is the last to run.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search for them would slow every command.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with SIGINT or SIGTERM.
     sys.stdout, sys.stderr = _output(sys.stdout), _output(sys.stderr)
     try:
@@ -127,32 +123,8 @@ def main() -> NoReturn:
     except Exception as error:
         logger().exception("internal error")
         code = _fail(ExitCode.BROKEN, "internal", f"internal error: {type(error).__name__}: {error}")
-    exit_codes.append(code or ExitCode.OK)
+    gc.freeze()  # This skips the last collection, since the end of the process frees everything anyway.
     sys.exit(code)
-
-
-def _leave(exit_codes: list[int]) -> None:
-    """Ends the process once the command has ended, without freeing each module: a thirtieth of a trivial run.
-
-    Exit handlers that were registered before `main` began do not run.
-    """
-    if exit_codes:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
-        os._exit(exit_codes[0])
-
-
-def _skip_pydantic_plugins() -> None:
-    """Turns off pydantic's search for plugins.
-
-    Its switch still imports `importlib.metadata`, which is a twentieth of a trivial run, so a stand-in takes
-    the place of the module that searches. A pydantic that has no such module never asks for it.
-    """
-    if os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1") == "1":
-        loader = ModuleType("pydantic.plugin._loader")
-        vars(loader)["get_plugins"] = lambda: ()
-        sys.modules.setdefault(loader.__name__, loader)
 
 
 class _OutputFile(FileIO):
