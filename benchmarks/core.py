@@ -65,7 +65,7 @@ def trivial_run(scratch):
         lambda: settled(run, plain),
         lambda: settled(run, ruled),
         lambda: settled([DVC, "repro", "-f"], peer, QUIET),
-        rounds=31,
+        rounds=51,
     )
     compare("trivial `run --locked`, sandboxed and durable", ours, "`dvc repro -f`", theirs)
     compare("the same with a rate rule", with_rule, "`dvc repro -f`", theirs)

@@ -165,7 +165,7 @@ def test_a_small_run_loads_nothing_heavy(project):
         "jinja2",
         "jsonschema",
         "asyncio",
-        "importlib.metadata",
+        "email",
     }
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TextIO
 import click
 
 from evalpin import __version__
+from evalpin.cli import start_up
 from evalpin.cli.common import ExitCode, logger, print_json
 from evalpin.errors import EvalpinError, UsageError, suggest
 from evalpin.report.text import block
@@ -96,8 +97,7 @@ def evalpin() -> None:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(2_000_000)  # Imports and score rows make many objects, but few cycles to collect.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search for them would slow every command.
+    start_up.trim()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with SIGINT or SIGTERM.
     sys.stdout, sys.stderr = _output(sys.stdout), _output(sys.stderr)
     try:
