@@ -118,9 +118,25 @@ def test_other_columns_are_kept_as_metadata_and_pointed_out(tmp_path, name, cont
 def test_a_reference_under_another_name_is_not_left_out_of_the_score(tmp_path, table):
     (tmp_path / "d.csv").write_text(table)
     dataset = Dataset.read(str(tmp_path / "d.csv"), "d.csv")
-    with pytest.raises(ConfigError, match=r"d\.csv:3: c: the row has no 'expected', but it has 'answer'"):
+    with pytest.raises(ConfigError, match=r"d\.csv:3: c: the row has no reference, but it has 'answer'"):
         BoundCriterion(ExactMatch(criterion="c"), dataset)
     assert BoundCriterion(Regex(criterion="c", pattern="4"), dataset).exclusions == {}
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("INPUT,EXPECTED.TEAM,EXPECTED.ORDERID", "has the field 'orderId' only in another letter case"),
+        ("input,expected.team,expcted.orderId", "has no reference, but it has 'expcted.orderId'"),
+        ("input,expected.team,expected_orderId", "has no reference, but it has 'expected_order_id'"),
+    ],
+)
+def test_a_misspelt_column_switches_no_evaluator_off(tmp_path, header, message):
+    (tmp_path / "d.csv").write_text(f"{header}\nWhere is it?,shipping,7\n")
+    dataset = Dataset.read(str(tmp_path / "d.csv"), "d.csv")
+    assert BoundCriterion(ExactMatch(criterion="c", field="team"), dataset).exclusions == {}
+    with pytest.raises(ConfigError, match=message):
+        BoundCriterion(ExactMatch(criterion="c", field="orderId"), dataset)
 
 
 def test_a_key_after_a_dot_keeps_its_own_capitals(tmp_path):

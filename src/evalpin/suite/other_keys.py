@@ -21,7 +21,7 @@ class OtherKeys:
     def __init__(self) -> None:
         self.names: dict[str, None] = {}
         """The other keys, in the order in which they first stood."""
-        self._without_expected: dict[int, list[str]] = {}
+        self._perhaps_references: dict[int, str] = {}
         self._resemblances: dict[str, list[str]] = {}
 
     def sort_out(self, row: dict[str, Any], line: int) -> dict[str, Any]:
@@ -47,14 +47,18 @@ class OtherKeys:
             if key in (metadata or {}):
                 raise ValueError(f"the key {key!r} is given twice, once under 'metadata'")
             self.names[key] = None
-        if known.get("expected") is None:
-            self._without_expected[line] = list(others)
+        has_expected = known.get("expected") is not None
+        if doubtful := [key for key in others if not has_expected or "expected" in self._resembled(key)]:
+            self._perhaps_references[line] = doubtful[0]
         return {**known, "metadata": {**(metadata or {}), **others}}
 
     def doubt_about_reference(self, line: int) -> str | None:
-        """What to tell the user if an evaluator needs a reference, and this row has other keys but no `expected`."""
-        if keys := self._without_expected.get(line):
-            return f"the row has no 'expected', but it has {keys[0]!r:.60}; did you mean that? {_UNLESS_METADATA}"
+        """What to tell the user if an evaluator finds no reference in this row, and another key may hold it."""
+        if (key := self._perhaps_references.get(line)) is not None:
+            return (
+                f"the row has no reference, but it has {key!r:.60}. If that is the reference, put it under "
+                f"'expected'. {_UNLESS_METADATA}"
+            )
         return None
 
     def _resembled(self, key: str) -> list[str]:
@@ -62,7 +66,7 @@ class OtherKeys:
         if key not in self._resemblances:
             import difflib
 
-            name = normal_name(str(key))
+            name = normal_name(str(key).partition(".")[0])
             alike = [
                 known
                 for known in ("input", "expected", "group_id")

@@ -78,9 +78,18 @@ def output_at(result: CallResult, path: str | None) -> Any:
 
 def expected_at(case: Case, path: str | None) -> Any:
     value = find(case.expected, path)
+    if value is ABSENT and path and find(_in_lower_case(case.expected), path.lower()) is not ABSENT:
+        raise ValueError(f"'expected' has the field {path!r} only in another letter case; spell both alike")
     if value is ABSENT or case.expected is None:
         raise Excluded("no_expected")
     return value
+
+
+def _in_lower_case(value: Any) -> Any:
+    """The same data, with the keys of all its objects in lower case."""
+    if isinstance(value, dict):
+        return {key.lower(): _in_lower_case(item) for key, item in value.items()}
+    return list(map(_in_lower_case, value)) if isinstance(value, list) else value
 
 
 def the_artifact(result: CallResult, kind: str) -> Any:

@@ -25,7 +25,8 @@ class BoundCriterion:
             try:
                 self.references[case.id] = evaluator.reference(case)
             except Excluded as reason:
-                if doubt := dataset.other_keys.doubt_about_reference(case.line):
+                lacks_reference = str(reason).startswith("no_")
+                if lacks_reference and (doubt := dataset.other_keys.doubt_about_reference(case.line)):
                     raise dataset.error(case.line, f"{self.id}: {doubt}") from None
                 self.exclusions[case.id] = str(reason)
             except ValueError as error:
