@@ -60,6 +60,13 @@ def test_a_fresh_clone_misses_approved_cases_and_welcomes_new_ones(locked):
     assert "evalpin lock --drop-cases" in short.stderr
 
 
+def test_the_advice_to_drop_cases_leaves_the_subject_free(locked):
+    locked.write(results(["a", "b"], ["windows"])).text("run", "--locked", code=3)
+    assert "all but the subject" in locked.text("lock", "--drop-cases", code=0).stdout
+    locked.write(results(["b", "a"], ["windows"])).text("run", "--locked", code=0)
+    assert "`evalpin lock --except subject` leaves it out again" in locked.text("lock", code=0).stderr
+
+
 def test_the_approved_cases_stay_with_the_run(locked, store, tmp_path):
     locked.write(results(["a"]))
     run = evalpin.run(store, locked=True)

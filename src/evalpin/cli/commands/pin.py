@@ -85,7 +85,7 @@ def lock(
         notices = list(outdated_cases(store, resolution, check_lock(store, resolution)))
         return Reply(resolution.to_json(), ["evalpin.lock is up to date."], notices=notices)
     locked = evalpin.lock(store, target, free=free, secrets=secrets, drop_cases=drop_cases)
-    scope = "all but the subject" if free else "this workflow"
+    scope = "all but the subject" if locked.free else "this workflow"
     advice = f"\nWrote evalpin.lock. Commit it, and `evalpin run --locked` holds CI to {scope}."
     return Reply(locked.to_json(), [*_digests(locked), *_approved(locked), advice], notices=locked.notices)
 

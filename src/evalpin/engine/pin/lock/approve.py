@@ -30,6 +30,8 @@ class Lock(Resolution):
 
     approvals: Sequence[Approval] = ()
     """The approved cases of each cell."""
+    free: Sequence[str] = ()
+    """The parts that may change without a new lock."""
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"cases": [approval.to_json() for approval in self.approvals]}
@@ -46,7 +48,7 @@ def lock(
     """Resolves a workflow file and writes `evalpin.lock` beside it. The parts in `free` may change later.
 
     The lock also approves the cases of the newest successful run of this suite. If that run lacks or skips a case
-    which the earlier lock approved, `DriftError` names it, unless `drop_cases` gives it up.
+    which the earlier lock approved, `DriftError` names it, unless `drop_cases` gives it up. That keeps what was free.
     """
     resolution = resolve(store, target, secrets=secrets)
     if not resolution.file:
@@ -54,6 +56,9 @@ def lock(
     name, earlier = resolution.file.name, _earlier_lock(resolution.file.parent)
     if name not in earlier.workflows:
         earlier = _after_renaming(earlier, resolution.file)
+    was_free = earlier.workflows[name].free if name in earlier.workflows else ()
+    if drop_cases:
+        free = free or was_free
     approvals = approvals_for(store, resolution, earlier.cases.get(name, ()), drop_cases=drop_cases)
     again = lock_command(resolution.file, free)
     if not drop_cases and (losses := list(_losses(approvals))):
@@ -73,10 +78,11 @@ def lock(
         *resolution.notices,
         *_without_a_run(approvals, again, resolution.cells[0][1].gate_policy.sequential),
         *_skips_in_outages(approvals, again),
+        *_no_longer_free(resolution.file, was_free, free),
         *_untracked(resolution),
         *_ignored(resolution),
     ]
-    return Lock(**facts, approvals=approvals)
+    return Lock(**facts, approvals=approvals, free=tuple(free))
 
 
 def outdated_cases(store: Store, resolution: Resolution, approved: LockFile) -> Iterator[str]:
@@ -128,6 +134,14 @@ def _without_a_run(approvals: Sequence[Approval], again: str, sequential: bool) 
         yield (
             f"this store has no successful run of{of_all} this suite as it is now, so the lock {outcome}; "
             f"use `evalpin run{full}`, and then `{again}` again"
+        )
+
+
+def _no_longer_free(file: Path, was_free: Collection[str], free: Collection[str]) -> Iterator[str]:
+    if was_free and not free:
+        yield (
+            "the lock now covers the subject too, so each change of the code is drift; "
+            f"`{lock_command(file, was_free)}` leaves it out again"
         )
 
 
