@@ -19,6 +19,7 @@ def propose(team, good, policy=POLICY, **options):
     return machine, machine.api.run(team.checkout, **options)
 
 
+@pytest.mark.slow
 def test_every_name_means_the_newest_promoted_ancestor_and_the_reports_say_how_far_that_is(team):
     first, second, _, target, later = team.commits(5)
     release = team.job(first, 180)

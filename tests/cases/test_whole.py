@@ -21,6 +21,7 @@ def order(store, run):
     return [case.id for case in RunReport(store, run).cases]
 
 
+@pytest.mark.slow
 def test_show_gives_a_case_whole_as_text_and_as_json(project, store):
     run = regression(store)
     text = project.text("show", "latest", "--case", "ticket-050", code=0).stdout

@@ -13,6 +13,7 @@ from support import EVALPIN, SCORES_WORKFLOW, scores
 DIGEST = re.compile(r"blake3:[0-9a-f]{64}")
 
 
+@pytest.mark.slow
 def test_init_then_run_then_every_look_up(project, tmp_path):
     project.text("init", code=0)
     assert "exists already" in project.json("init", code=2).error
@@ -73,6 +74,7 @@ def test_the_exit_code_says_what_the_gate_said(project, text, policy, code):
     assert (project.json("run", code=code).data["gate"]["decision"] == "block") == bool(code)
 
 
+@pytest.mark.slow
 def test_looking_and_running_without_a_gate_ignore_the_scores(project):
     project.write({"evalpin.yaml": SCORES_WORKFLOW, "scores.jsonl": scores(0, 2)})
     assert project.json("run", "--no-gate", code=0).data["gate"] is None
@@ -169,6 +171,7 @@ def test_a_small_run_loads_nothing_heavy(project):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -60,6 +60,7 @@ def test_a_fresh_clone_misses_approved_cases_and_welcomes_new_ones(locked):
     assert "evalpin lock --drop-cases" in short.stderr
 
 
+@pytest.mark.slow
 def test_the_advice_to_drop_cases_leaves_the_subject_free(locked):
     locked.write(results(["a", "b"], ["windows"])).text("run", "--locked", code=3)
     assert "all but the subject" in locked.text("lock", "--drop-cases", code=0).stdout
@@ -82,6 +83,7 @@ def test_the_approved_cases_stay_with_the_run(locked, store, tmp_path):
         assert checked.to_json()["findings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", ["", "<<<<<<< HEAD\n"])
 def test_giving_up_a_case_takes_a_flag_and_each_is_named(locked, store, spoil):
     file = locked.path / "evalpin.lock"

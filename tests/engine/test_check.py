@@ -21,6 +21,7 @@ def found(data):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.sandbox
 def test_each_cause_is_named_with_the_line_that_mends_it(project, tmp_path):
     (tmp_path / "programs").mkdir()
@@ -66,6 +67,7 @@ def test_each_cause_is_named_with_the_line_that_mends_it(project, tmp_path):
     assert KEY not in result.stdout + result.stderr and "enormous" not in result.stdout + result.stderr
 
 
+@pytest.mark.slow
 def test_a_sound_suite_agrees_in_every_cell_and_leaves_only_its_pinned_runs(project):
     tests = """
         import os, pytest
@@ -111,6 +113,7 @@ def test_the_bare_run_shows_no_secret(project):
     assert not any(value in result.stdout + result.stderr for value in ("hunter2222", KEY))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "files", "env", "asks"),
     [
@@ -129,6 +132,7 @@ def test_without_a_terminal_it_refuses_to_pay_twice(project, tmp_path, more, fil
     assert ("--yes" in result.stderr, (tmp_path / "ran").exists()) == (asks, not asks)
 
 
+@pytest.mark.slow
 def test_at_a_terminal_it_asks_unless_told_yes(project):
     workflow = SCORES_WORKFLOW + "environment: {secrets: [MODEL_KEY]}"
     project.write({"evalpin.yaml": workflow, "scores.jsonl": scores(1)})
@@ -142,6 +146,7 @@ def test_at_a_terminal_it_asks_unless_told_yes(project):
         os.close(terminal)
 
 
+@pytest.mark.slow
 def test_no_file_is_blamed_where_the_pinned_run_could_not_start(project):
     workflow = "runner: {name: pytest, lockfile: requirements.txt}\nframework_definition: [test_it.py]\n"
     requirements = "--no-index\nabsent==1.0\n"

@@ -42,6 +42,7 @@ def test_latest_goes_by_the_stores_order_and_not_by_the_clock(store, run_scores,
     assert evalpin.show(store, "latest").run_id == late.run_id
 
 
+@pytest.mark.slow
 def test_comparing_a_run_with_itself_says_so(project, store, run_scores):
     run_scores(passed=3)
     evalpin.promote(store, "latest", "main")

@@ -85,6 +85,7 @@ def test_the_last_try_decides(project, store, tmp_path):
     assert [acceptance.attempt for acceptance in run.log.acceptances] == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_is_cancelled_with_its_logs(project, store, stop):
     script(project, "echo started; sleep 200")
@@ -180,6 +181,7 @@ def test_reuse_takes_neither_a_broken_run_nor_another_toolchain(project, store, 
     assert run_scores(2, reuse=True, python=str(tmp_path / "bare/bin/python")).log.run.kind == "execute"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("act", ["gate", "replay", "reuse"])
 def test_evidence_edited_on_disk_is_damage_and_never_a_pass(project, store, act):
     script(project, 'cp good.jsonl "$EVALPIN_OUT/s.jsonl"; echo "the answer"s')
@@ -232,6 +234,7 @@ def test_the_commit_is_found_through_a_link_to_the_project(project, store, tmp_p
     assert evalpin.run(store, tmp_path / "link").log.run.context.branch == "trunk"
 
 
+@pytest.mark.slow
 def test_the_next_attempt_removes_the_folder_of_a_killed_one_and_spares_a_live_one(project, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     env = {"TMPDIR": str(temporary)}

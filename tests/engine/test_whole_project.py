@@ -93,6 +93,7 @@ def test_the_definition_is_what_pytest_collects_with_its_data(project, store, de
     assert parts(store) == [set(definition), set(subject)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "section"),
     [
@@ -241,6 +242,7 @@ def test_what_cannot_be_pinned_is_named_and_can_be_mounted(project, store, tmp_p
     assert notices(store) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ["version: 2", "framework_definition: [.]"])
 def test_stand_ins_are_named_before_the_run(project, keys):
     project.write(
@@ -319,6 +321,7 @@ def test_a_workflow_in_a_monorepo(project, tmp_path):
     assert os.listdir(tmp_path / "out/workspace/shared") == ["util.py"]
 
 
+@pytest.mark.slow
 def test_the_built_in_suite_below_a_root(project):
     suite = """
         project: p

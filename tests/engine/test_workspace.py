@@ -225,6 +225,7 @@ def test_gc_removes_a_tree_that_is_idle_or_whose_run_expired(large):
     assert not kept(large)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "code"), [("/tmp", 0), (".", 0), ("$EVALPIN_OUT", 5)])
 def test_nested_folders_that_a_runner_leaves_are_removed(large, tmp_path, place, code):
     nest = f'n=$(printf "nnnnnnnnn/%.0s" $(seq 1100)); cd {place} && mkdir -p $n && chmod 0 nnnnnnnnn'

@@ -145,6 +145,7 @@ def test_a_base_url_is_written_without_its_credentials(project):
     assert "secrets" not in written["environment"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -164,6 +165,7 @@ def test_an_imported_sdk_whose_variables_are_not_set_gets_no_network(project):
     assert not {"network", "secrets"} & written.get("environment", {}).keys()
 
 
+@pytest.mark.slow
 def test_installed_tasks_are_listed_and_nothing_runs_until_one_is_chosen(project):
     site = ".venv/lib/python3/site-packages"
     project.write(

@@ -24,6 +24,7 @@ def installed(tmp_path):
     return {"PYTHONPATH": str(site.path)}
 
 
+@pytest.mark.slow
 def test_its_runner_runs_and_replays_and_is_unknown_without_it(project, installed):
     shutil.copytree(PLUGIN / "demo", project.path, dirs_exist_ok=True)
     assert "tap" in project.json("run", code=2).error

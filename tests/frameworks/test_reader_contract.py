@@ -100,6 +100,7 @@ def test_tokens_and_cost_are_counted_once(sample):
         assert sum(n["cost_usd"] or 0 for n in spent) == pytest.approx(true.get("cost", 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [sample for sample in EXPECTED if "traps/" in sample])
 def test_no_trap_passes_except_a_retry_that_really_did(sample, project):
     imported = project.json("import", SAMPLES / sample, "--format", format_of(sample))

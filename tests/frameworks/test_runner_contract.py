@@ -72,6 +72,7 @@ def test_rows_have_their_own_keys_and_hold_no_content(first):
     assert "BOOM" not in repr(rows)
 
 
+@pytest.mark.slow
 def test_reordered_cases_in_any_number_of_shards_give_the_same_rows(name, run, first):
     shards = 2 if plugins.runner(name).shardable else 1
     outcomes = [run(CASES[::-1], shard=shard, shards=shards) for shard in range(shards)]

@@ -101,6 +101,7 @@ APP = """
 """
 
 
+@pytest.mark.slow
 def test_a_suites_cases_get_their_own_calls_and_the_run_all_of_them(project, server):
     judge = {
         "type": "rubric_judge",
@@ -228,6 +229,7 @@ TESTS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("args", [[], pytest.param(["-n2", "--dist=loadfile"], marks=pytest.mark.slow)])
 def test_a_test_gets_its_calls_or_no_figure(project, server, args):
     other = "from ask import ask\ndef test_other():\n    ask(7)\n"

@@ -91,6 +91,7 @@ def no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
 
+@pytest.mark.slow
 def test_a_run_replays_with_no_server_key_or_project_and_the_key_is_nowhere(project, model, tmp_path):
     shown = with_curl(project, model, "a", "b").json("run", env=WITH_KEY, code=0)
     elsewhere, replayed = replay_from_the_store_alone(project, model)
@@ -113,6 +114,7 @@ def test_a_live_replay_reports_the_drift(project, model, monkeypatch):
     assert [change["request"] for change in report.responses] == [f"POST {model.url}/v1/chat/completions"]
 
 
+@pytest.mark.slow
 def test_changed_code_runs_against_an_earlier_tape(project, model):
     first = with_curl(project, model, "a").json("run", env=WITH_KEY, code=0).data["run_id"]
     offline = with_curl(project, model, "a", "b").json("run", "--tape", first, "--offline", code=5).data

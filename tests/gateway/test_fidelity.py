@@ -137,6 +137,7 @@ def test_paging_headers_and_plain_cookies_replay(tmp_path, service):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grant", ["refresh", "assertion", "json", "declared"])
 def test_a_login_stays_off_the_tape_replays_and_is_made_only_when_a_new_call_needs_it(
     tmp_path, service, grant

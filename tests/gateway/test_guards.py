@@ -153,6 +153,7 @@ def test_max_requests_stops_a_runaway_also_at_replay(tmp_path, model):
     assert model.replay(tmp_path, runaway, recorded, environment=environment).status == "resource_exhausted"
 
 
+@pytest.mark.slow
 def test_a_call_waits_for_its_turn_and_one_that_gives_up_is_free_and_replays(tmp_path, model):
     environment = {**PRICE, "limits": {"requests_per_minute": 1 / 60}}
     command = chat("first") + chat("second").replace("-sS", "-sS --max-time 2") + "echo $?"

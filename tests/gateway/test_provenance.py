@@ -93,6 +93,7 @@ def deploy(project, made):
     return evalpin.verify_file(bundle, trust=keys, expect=made.workflow)
 
 
+@pytest.mark.slow
 def test_a_new_version_of_a_service_is_called_and_its_judge_is_not(project, server):
     first = run(service(project, server, "1", judged=True))
     assert calls(server) == (2, 2)
@@ -105,6 +106,7 @@ def test_a_new_version_of_a_service_is_called_and_its_judge_is_not(project, serv
     assert calls(server) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_run_that_could_reuse_another_version_does_not_pass_its_tape_on(project, server):
     run(service(project, server, "1"))
     server.broken = True
@@ -118,6 +120,7 @@ def test_a_run_that_could_reuse_another_version_does_not_pass_its_tape_on(projec
     assert calls(server) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"version": "2"}, {"image": "sha256:" + "1" * 64}, {"config": {"a": 1}}])
 def test_a_tape_serves_changed_files_but_no_changed_declaration(project, server, change):
     first = run(script(project, server, version="1"))
@@ -131,6 +134,7 @@ def test_a_tape_serves_changed_files_but_no_changed_declaration(project, server,
     assert calls(server) == (1, 0)
 
 
+@pytest.mark.slow
 def test_what_the_first_release_took_from_another_version_goes_no_further(project, server, monkeypatch):
     first = run(service(project, server, "1"))
     with monkeypatch.context() as then:
@@ -149,6 +153,7 @@ def test_what_the_first_release_took_from_another_version_goes_no_further(projec
     assert calls(server) == (6, 0)
 
 
+@pytest.mark.slow
 def test_a_taped_call_of_an_http_system_counts_with_its_recorded_time(project, server):
     first = run(service(project, server, "1", metrics=[LATENCY]))
     taped = run(project, tape=first.run_id, offline=True)
@@ -170,6 +175,7 @@ def test_elsewhere_a_timing_under_a_tape_is_unknown(project, server):
     assert latencies(project, run(project, reuse=True)) == [1]
 
 
+@pytest.mark.slow
 def test_a_reused_timing_stays_beside_a_taped_call(project, server):
     app = f"""
         from urllib.request import urlopen
@@ -185,6 +191,7 @@ def test_a_reused_timing_stays_beside_a_taped_call(project, server):
     assert latencies(project, both) == [*latencies(project, first), None]
 
 
+@pytest.mark.slow
 def test_the_deploy_check_says_what_was_not_live(project, server):
     first = run(service(project, server, "1"))
     later = [

@@ -62,6 +62,7 @@ def test_any_bytes_come_back(asked, answer):
     assert Exchange.from_json(json.loads(original.encode())) == original
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["number", "request", "response", "failure", "other"]), JSON)
 def test_a_malformed_line_is_damage_and_no_crash(tmp_path_factory, field, value):
     line = json.dumps({**json.loads(exchange({}).encode()), field: value}).encode()

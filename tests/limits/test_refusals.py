@@ -57,6 +57,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["evalpin.yaml", "release.yaml"])
 @pytest.mark.parametrize(("content", "limit"), SETTINGS.values(), ids=SETTINGS)
 def test_a_file_of_settings(project, name, content, limit):
@@ -80,6 +81,7 @@ RESULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "name", "content", "cause"), RESULTS.values(), ids=RESULTS)
 def test_a_result(project, format, name, content, cause):
     code, said = refusal(project, name, content, "import", name, "--format", format)

@@ -62,6 +62,7 @@ def layouts(project):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["copy", "path file", "setuptools finder", "editables finder"])
 def test_any_install_leads_to_the_snapshot(project, kind):
     folder, files = layouts(project)[kind]
@@ -92,6 +93,7 @@ def test_a_copy_from_a_wheel_is_known_by_the_manifests_name(project):
     run(project, "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pinned", "installed", "origin", "notice"),
     [

@@ -151,6 +151,7 @@ def test_a_requirements_file_is_held_against_its_source_and_its_comments_do_not_
             runner_digest(project.write({"requirements.in": source}))
 
 
+@pytest.mark.slow
 def test_the_refusal_of_a_second_index_names_the_setting_that_allows_it(project, wheel, tmp_path):
     for index, version in (("first", "1.0"), ("extra", "2.0")):
         [(path, content)] = wheel("alpha", version).items()

@@ -275,6 +275,7 @@ def test_losing_a_case_to_an_error_never_makes_a_rule_pass(rows, baseline, data)
         assert new.state != "PASS" or old.state == "PASS", old.id
 
 
+@pytest.mark.slow
 @given(tables(), tables(), st.randoms(use_true_random=True))
 def test_a_decision_ignores_row_order_and_follows_from_its_stored_inputs(rows, baseline, rng):
     decision = gate(MANY_RULES, rows, baseline)

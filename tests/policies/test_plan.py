@@ -86,6 +86,7 @@ def paired_power(rule, method, gain, loss, pairs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule, method, gain, loss",
     [
@@ -118,6 +119,7 @@ def test_the_exact_method_needs_about_half_the_cases():
     assert need(rule, truth, top="difference_method: bounded_paired_difference@1").cases == 688
 
 
+@pytest.mark.slow
 def test_with_very_many_flips_the_power_errs_low_and_by_little():
     rules = policy(
         "kind: non_inferiority, margin: 0.04", top="difference_method: conditional_exact_paired_difference@1"

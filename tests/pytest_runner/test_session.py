@@ -61,6 +61,7 @@ def test_stopping_at_the_first_failure_is_missing_evidence(tmp_path, python):
     assert "1 of 3 collected tests have no result, such as test_x.py::test_c; -x" in outcome.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "args", "cause"),
     [
@@ -93,6 +94,7 @@ USES_APP = {"tests/test_app.py": "from app import answer\ndef test_a(): pass"}
 APP = "src/app/__init__.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "subject", "args", "status", "cause"),
     [

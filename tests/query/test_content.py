@@ -74,6 +74,7 @@ def test_an_imports_cases_and_its_frameworks_spans_join(store):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["purged", "expired"])
 def test_what_is_removed_leaves_the_views_and_their_cache_at_once(store, run, how):
     ask(store, "FROM cases, spans")

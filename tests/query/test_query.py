@@ -143,6 +143,7 @@ def test_an_edited_event_is_damage_and_not_an_answer(run, ask, store):
         ask("SELECT decision FROM runs")
 
 
+@pytest.mark.slow
 def test_the_saved_queries(run, ask, store, project, monkeypatch):
     monkeypatch.setenv("GITHUB_SHA", "c0ffee")
     monkeypatch.setenv("EVALPIN_ACTOR", "qa")
@@ -189,6 +190,7 @@ def test_a_partly_priced_day_has_no_cost(ask, store):
     assert ask(f"SELECT input_tokens, cost_usd FROM ({SAVED['cost'].sql})") == [(4, None)]
 
 
+@pytest.mark.slow
 def test_each_output_format(run, project):
     run(
         jsonl(

@@ -37,6 +37,7 @@ def in_terminal(project, *args, env):
     return output.decode()
 
 
+@pytest.mark.slow
 def test_report_takes_its_format_from_the_file_and_exits_0(project, store):
     imported(store, [row("c", False)])
     for name, start in {"new/r.html": "<!doctype html>", "r.XML": "<?xml"}.items():
@@ -72,6 +73,7 @@ def test_doctor_finds_a_working_sandbox_and_a_store_that_it_cannot_open(project)
     assert "ok         sandbox" in text and "upgrade Evalpin" in " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_the_pre_commit_hook_checks_the_lock_and_never_writes_it(project):
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     _, *check = hook["entry"].split()
@@ -140,6 +142,7 @@ def _simple_commands(words):
             call.append(word)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_unless_no_color_is_set(project, store):
     regression(store)
     assert "\x1b[31m" in in_terminal(project, "show", "latest", env={"NO_COLOR": ""})

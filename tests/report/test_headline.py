@@ -108,6 +108,7 @@ def test_a_run_that_was_signed_off_is_not_said_to_have_passed(store):
     assert headline(store, evalpin.show(store, run.run_id))["What to do"][1].startswith("The gate blocked")
 
 
+@pytest.mark.slow
 def test_one_loss_in_5000_shows(store):
     run = compared(store, cases(5000), cases(5000, [7]), None)
     assert headline(store, run)["What got worse"][0] == "1.0000 → 0.9998"

@@ -241,6 +241,7 @@ def check(folder, seed):
     return [answers[0][0], verdict, *(["stopped early"] if run.gate.not_run else [])]
 
 
+@pytest.mark.slow
 def test_a_headline_never_contradicts_the_gate_or_the_paired_difference(tmp_path):
     for seed in range(8):
         check(tmp_path, seed)

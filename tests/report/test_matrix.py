@@ -52,6 +52,7 @@ def column(found, name):
     return [one.fields[index] for one in found.rows]
 
 
+@pytest.mark.slow
 def test_a_matrix_gives_every_metric_with_the_blocking_one_first(models):
     store, cells = models
     names = [one.name for one in of_cells(store, cells).columns]
@@ -155,6 +156,7 @@ def test_hostile_names_stay_text_in_a_comparison(store):
         assert not re.search(r"^\s*::|##\[|[\x00\x07\x1b]", text, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_four_shards_and_three_classes_make_one_full_confusion_matrix(teams):
     store, result = teams
     found = classifier_of(ReportEvidence(store, evalpin.show(store, "latest").log))

@@ -111,6 +111,7 @@ def test_other_changes_in_cost_and_latency_raise_no_alarm(store, before, after):
     assert headline(store, compared(store, before, after, FLOOR))["What to do"] == NOTHING
 
 
+@pytest.mark.slow
 def test_each_cell_of_a_passing_matrix_names_the_fall_in_another(project, store):
     project.write(
         {

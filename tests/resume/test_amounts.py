@@ -17,6 +17,7 @@ def budget_of(decided):
     return next(rule.state for rule in decided.gate.rules if rule.id == "budget")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "app"),
     [("pytest", ASK), pytest.param("suite", WITH_AN_ID, marks=pytest.mark.slow)],

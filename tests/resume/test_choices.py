@@ -33,6 +33,7 @@ def break_once(project, meter, tmp_path, name, fault):
     return first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["suite", pytest.param("command", marks=pytest.mark.slow)])
 def test_an_own_error_is_retried_only_on_request_and_then_shows(project, meter, tmp_path, name):
     meter.paid[WRONG_AT_FIRST], meter.down = 1, {QUESTIONS[-1]}

@@ -25,6 +25,7 @@ def kept(project, name):
     return b"".join(file.read_bytes() for file in project.store.glob(f"unfinished/*/*/{name}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "how"),
     [

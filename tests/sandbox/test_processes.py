@@ -36,6 +36,7 @@ def stubborn(marker, then):
     """)
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_a_stubborn_child_and_keeps_the_logs(tmp_path, isolation, marker):
     for timeout_s in (1, 5, 30):  # a loaded machine may not start the child within the first limit
         limits = {"limits": {"timeout_s": timeout_s}}
@@ -60,6 +61,7 @@ def test_cancelling_lets_the_runner_save_its_work(tmp_path, isolation, monkeypat
     assert (outcome.status, text(outcome, "out/a")) == ("cancelled", "saved\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_no_child_outlives_evalpin_and_no_argument_holds_a_secret(tmp_path, isolation, marker, number):
     options = {"environment": {"secrets": [{"name": "K"}]}, "secrets": {"K": KEY}, "isolation": isolation}

@@ -178,6 +178,7 @@ def test_what_cannot_be_scanned_is_refused(tmp_path, monkeypatch, data):
         redacted(tmp_path, data)
 
 
+@pytest.mark.slow
 def test_a_large_file_needs_little_memory(tmp_path):
     (file := tmp_path / "large").write_bytes(b"x" * (32 * 2**20 - 5) + KEY.encode())
     tracemalloc.start()

@@ -47,6 +47,7 @@ def test_services_start_in_order_after_setup_and_leave_only_redacted_logs(tmp_pa
     assert not running(marker)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ready", "fault"),
     [
@@ -137,6 +138,7 @@ def test_without_a_sandbox_services_are_refused(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("environment", "complaint"),
     [

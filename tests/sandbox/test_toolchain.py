@@ -112,6 +112,7 @@ def test_an_environment_made_in_the_projects_root_does_not_show_the_project(tmp_
     assert printed(attempt(tmp_path, f"test ! -e {project}/.env && python -c 'print(1)'", job=job)) == "1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("install", INSTALLS)
 def test_the_subject_wins_over_an_installed_copy(tmp_path, isolation, install):
     source = {"source/pkg/__init__.py": "", "source/pkg/mod.py": "WHO = 'installed'"}

@@ -23,6 +23,7 @@ def imported(project, store, failed, policy):
     return evalpin.import_results(store, [file], format="scores", policy=policy)
 
 
+@pytest.mark.slow
 def test_small_steps_pass_against_main_but_are_noticed_and_fail_against_the_release(project):
     store = evalpin.open_store(project.store)
     first = imported(project, store, 15, "main.yaml")

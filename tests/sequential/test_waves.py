@@ -148,6 +148,7 @@ def test_a_lock_takes_no_cases_from_a_run_that_a_stopped_one_has_outdated(projec
         assert "use `evalpin run --full`" in " ".join(lock.notices)
 
 
+@pytest.mark.slow
 def test_waves_do_not_hide_a_test_that_another_one_breaks_from_max_failures(tmp_path):
     tests = """\
         import pytest

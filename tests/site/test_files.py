@@ -12,6 +12,7 @@ def text_of(folder):
     return "".join(file.read_text("utf-8") for file in folder.iterdir())
 
 
+@pytest.mark.slow
 def test_every_link_is_relative_and_leads_to_a_file(project, store):
     runs = team_runs(store)
     cells = evalpin.run_matrix(store, project.write(MATRIX).path)

@@ -264,6 +264,7 @@ def test_a_run_whose_signature_does_not_hold_is_not_listed_as_passed(store):
     assert re.findall(r'class="badge \w+">(\w+)', page) == ["PASS", "DAMAGED"]
 
 
+@pytest.mark.slow
 def test_a_port_in_use_and_an_absent_store_are_refused(project, tmp_path):
     assert "no store" in project.json("serve", code=2).error and not project.store.exists()
     evalpin.open_store(project.store)

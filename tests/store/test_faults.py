@@ -106,6 +106,7 @@ def test_gc(project, store, execute, mode):
     check_each(project, lambda: evalpin.gc(reopened(project), keep_last=1).bytes, mode, check)
 
 
+@pytest.mark.slow
 @every_mode
 @pytest.mark.parametrize(
     "content", [SMALL, pytest.param(LARGE, marks=pytest.mark.slow)], ids=["packed", "loose"]

@@ -235,6 +235,7 @@ def test_a_torn_line_is_recovered(ledger):
     assert not findings(ledger)
 
 
+@pytest.mark.slow
 def test_every_byte_of_the_ledger_is_covered(ledger):
     write_run(ledger, [BEGIN])
     for path in (ledger.segments()[0], ledger.root / "checkpoint"):

@@ -376,6 +376,7 @@ def test_a_wrong_file_is_refused_and_never_turns_a_check_off(store, kept, option
         evalpin.verify(store, **{option: ""})
 
 
+@pytest.mark.slow
 def test_the_commands(project, store, imported):
     imported()
     project.write({"keys": project.text("key").stdout, "head": project.text("checkpoint", code=0).stdout})

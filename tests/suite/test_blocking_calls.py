@@ -44,6 +44,7 @@ def test_the_blocking_call_is_interrupted_and_no_other_is_made_twice(tmp_path, m
     assert (found.observed, found.failures, found.missing) == (11, 0, 1)
 
 
+@pytest.mark.slow
 def test_where_no_signal_reaches_the_loop_the_others_move_to_a_new_one():
     release = threading.Event()
 

@@ -37,6 +37,7 @@ def test_an_example_stays_green_under_its_lock(project, name):
     assert copy(project, name).stays_green()["gate"]["decision"] == "pass"
 
 
+@pytest.mark.slow
 def test_the_judge_example_passes_once_its_judge_is_validated(project):
     file = copy(project, "judge").path / "oloproof.yaml"
     with runpy.run_path(str(project.path / "stand_in.py"))["server"](0) as server:

@@ -176,6 +176,7 @@ def test_a_judge_that_never_answers_is_missing():
     assert "gave no answer within 0.05 s" in made.details[1].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_waited_for(as_date):
     def respond(request):

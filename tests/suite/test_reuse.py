@@ -75,6 +75,7 @@ WORKFLOW = "runner: suite\nframework_definition: [notes.txt]\n"
 SYSTEM = {"name": "app", "callable": "app:answer", "code_paths": ["prompt.txt"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -111,6 +112,7 @@ def test_a_change_for_the_worse_turns_a_reusing_run_red(project, change, reason)
     assert reason in notices(made)
 
 
+@pytest.mark.slow
 def test_a_changed_rubric_calls_only_the_judge_and_a_failure_is_tried_again(project):
     def respond(request):
         if request.path == "/ask":
@@ -145,6 +147,7 @@ def test_a_changed_rubric_calls_only_the_judge_and_a_failure_is_tried_again(proj
         assert len(server.requests) == before + 6
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes(project):
     """One call at a time, and the judge is asked only after the answer is in the journal."""
 

@@ -19,6 +19,7 @@ from support import jsonl
 KEY = "sk-test-4f9a1c7e2b8d6035"
 
 
+@pytest.mark.slow
 def test_init_writes_a_project_that_passes_and_replays(project):
     project.text("init", "--suite", code=0)
     before = (project.path / "oloproof.yaml").read_bytes()
@@ -29,6 +30,7 @@ def test_init_writes_a_project_that_passes_and_replays(project):
     assert project.json("replay", "latest", "--live", code=0).data["replay"]["reproduced"]
 
 
+@pytest.mark.slow
 def test_an_unruly_application_costs_only_its_own_cases(project):
     """It exits, prints, reads its input, hangs for ever, and has files named like standard modules."""
     app = """
@@ -141,6 +143,7 @@ def other_pythons():
     return [(minor, found[minor]) for minor in sorted({min(found), max(found)})] if found else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("minor", "python"), other_pythons())
 def test_a_bare_environment_of_another_python(project, tmp_path, minor, python):
     subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)

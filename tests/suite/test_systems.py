@@ -79,6 +79,7 @@ def test_sys_exit_is_that_cases_error(is_async):
     assert second == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_call_that_hangs_times_out_and_gives_up_its_place(is_async):
     release, calls = threading.Event(), []

@@ -47,6 +47,7 @@ def validate(project, content, name="labels.csv"):
     )
 
 
+@pytest.mark.slow
 def test_a_judge_counts_once_it_is_validated_and_only_in_that_version(project):
     assert judged(project).gate.rules[0].reasons == ("evaluator_not_validated",)
     project.text("labels", "latest", "-o", "sheet.csv", code=0)

@@ -35,6 +35,7 @@ def signed_again(files, key, change):
     return files | {"bundle.json": data, "bundle.sig": b64encode(key.sign(b"evalpin bundle 1\n" + data))}
 
 
+@pytest.mark.slow
 def test_a_run_travels_with_its_sources_and_replays(alice, bob):
     baseline = alice.execute(passed=40)
     alice.api.promote("latest", "main")
@@ -81,6 +82,7 @@ def test_withheld_content_stays_and_the_decision_is_still_checked(alice, bob):
     assert bob.api.replay(run.run_id).replay.reproduced
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("egress", "broken", "leaves"),
     [

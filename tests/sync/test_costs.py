@@ -52,6 +52,7 @@ def below(reads, folder):
     return [count for key, count in reads.items() if key.startswith(f"{folder}/")]
 
 
+@pytest.mark.slow
 def test_a_job_reads_an_entry_and_one_pack_for_each_baseline(machine, url, reads):
     ci = machine(url)
     assert ci.execute(passed=40 + JOBS, more=COMPARING).allowed

@@ -26,6 +26,7 @@ def objections(bundle, expect, *trusted):
     return kinds
 
 
+@pytest.mark.slow
 def test_exit_codes(alice, bob):
     good, bad = alice.execute(), alice.execute(failed=1)
     bundle, trust = alice.export(good.run_id), ["--trust", alice.keys_file]

@@ -185,6 +185,7 @@ def is_whole(store, log):
     return all(map(store.cas.has, reachable_from_runs(store.cas, [log]).objects))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [3, pytest.param(40, marks=pytest.mark.slow)])
 def test_no_order_of_commands_damages_a_store_or_loses_a_run(examples):
     run_state_machine_as_test(Stores, settings=settings(max_examples=examples, stateful_step_count=20))

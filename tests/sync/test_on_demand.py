@@ -31,6 +31,7 @@ def test_a_baseline_costs_its_gate_input_and_nothing_else(machine, url, main):
     assert evalpin.verify_file(ci.export()).checked["decisions"] == 2
 
 
+@pytest.mark.slow
 def test_the_workflow_file_names_the_remote_and_the_environment_overrules_it(bob, url, main):
     bob.write(
         {"evalpin.yaml": f"{WORKFLOW}{COMPARING}remote: {url}", "scores.jsonl": scores(40), "data/a": "a"}
@@ -51,6 +52,7 @@ def test_a_replay_needs_no_store_and_fetches_no_other_run(alice, machine, url, m
     new.findings()
 
 
+@pytest.mark.slow
 def test_reading_fetches_nothing_and_a_report_fetches_what_it_reads(alice, machine, url, main):
     compared = alice.execute(passed=38, more=COMPARING)
     alice.api.push(url)

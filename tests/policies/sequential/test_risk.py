@@ -77,6 +77,7 @@ def test_seeded_runs_on_the_limit(kind):
     assert false_passes(ON_THE_LIMIT[kind], 400) <= 0.025
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("looking_is_free")
 @pytest.mark.parametrize("kind", GOOD_OR_BAD)
 def test_a_gate_that_looks_without_paying_fails_the_sums(kind):
