@@ -27,6 +27,7 @@ def test_readers_name_the_writable_store_only_where_a_public_function_fetches():
     readers = ("engine/read/", "engine/verify/", "report/", "query/")
     found = {file for file in files_matching(r"\bStore\b") if file.startswith(readers)}
     assert found == {
+        "engine/read/latest.py",  # It fetches for the commands that decide.
         "engine/read/promoted.py",
         "engine/read/view.py",
         "engine/verify/store.py",  # It signs checkpoints.
