@@ -15,7 +15,7 @@ from functools import cache
 from importlib import import_module
 from types import FunctionType
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 @cache
