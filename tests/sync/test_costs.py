@@ -82,6 +82,14 @@ def test_a_reader_of_all_runs_reads_each_pack_once(alice, machine, url, reads, r
     auditor.findings()
 
 
+def test_a_pull_takes_no_run_again_that_came_as_the_baseline_of_another(machine, url, reads, monkeypatch):
+    monkeypatch.setattr("evalpin.sync.remote.pull.RUNS_PER_BATCH", 1)
+    auditor = machine(url)
+    assert not auditor.api.pull().findings
+    assert below(reads, "runs") == [1] * JOBS and len(auditor.run_ids()) == JOBS
+    auditor.findings()
+
+
 @pytest.mark.parametrize("notes", ["gone", "garbage", "wrong"])
 def test_notes_only_save_requests(machine, url, notes):
     auditor = machine(url)

@@ -54,12 +54,16 @@ def pull(
     names, runs = remote.names(), remote.runs()
     fetcher.take_purges()  # without all of them, an object could come back
     findings += attempt(fetcher.take_validations)
-    pulled = Pulled(fetcher, runs)
+    pulled, taken = Pulled(fetcher, runs), set[RunId]()
 
     def take(run_ids: Sequence[RunId]) -> None:
-        pulled.note(fetcher.take_runs(run_ids))
+        logs = fetcher.take_runs(run_ids)
+        pulled.note(logs)
+        taken.update(log.run_id for log in logs)
 
-    for batch in batched(pulled.due(), RUNS_PER_BATCH):
+    # A run brings its baseline, and that one its own. So a batch often brings most runs of the later ones.
+    still_due = (run_id for run_id in pulled.due() if run_id not in taken)
+    for batch in batched(still_due, RUNS_PER_BATCH):
         if attempt(partial(take, batch)):
             fetcher.take_purges()  # one may have come meanwhile
             for run_id in batch:
