@@ -27,6 +27,15 @@ _STATUS = re.compile(
     re.IGNORECASE,
 )
 """A status as HTTP clients name it in their errors. A number in a comparison is a wrong answer, and no status."""
+_STATUSES_OF_ERRORS = {
+    "AuthenticationError": [401],
+    "PermissionDeniedError": [403],
+    "RateLimitError": [429],
+    "InternalServerError": range(500, 600),
+    "ServiceUnavailableError": [503],
+    "OverloadedError": [529],
+}
+"""The exceptions of the providers' Python clients. Inspect's message gives only such a name, and no status."""
 _NO_CONNECTION = re.compile(
     r"ConnectionError|ConnectError|Connection (?:refused|reset)|ECONN(?:REFUSED|RESET)"
 )
@@ -164,6 +173,7 @@ def _blaming_an_outage(results: Results, statuses_of: Callable[[str], Collection
 
 def _tells_of_an_outage(text: str, statuses: Collection[int] | None) -> bool:
     named = {int(first or second) for first, second in _STATUS.findall(text)}
+    named.update(status for error, meant in _STATUSES_OF_ERRORS.items() if error in text for status in meant)
     if statuses is None:
         return any(map(is_transit_status, named)) or _NO_CONNECTION.search(text) is not None
     return not named.isdisjoint(statuses) or _GATEWAY_REFUSED in text
