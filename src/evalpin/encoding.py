@@ -24,6 +24,15 @@ def canonical(value: Any) -> bytes:
         raise not_canonical(error) from None
 
 
+def canonical_without_floats(value: Any) -> bytes:
+    """Gives what `canonical` does, ten times as fast, for data whose only numbers are small integers.
+
+    Beyond ASCII, RFC 8785 may sort keys in another order than Python, so such text takes the slow way.
+    """
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+    return text.encode() if text.isascii() else canonical(value)
+
+
 def not_canonical(error: ValueError) -> StoreError:
     """The error for a value that cannot be encoded. Users' files are checked earlier, so it blames a record."""
     return StoreError(f"a record holds a value that canonical JSON cannot carry: {error}")

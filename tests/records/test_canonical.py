@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from evalpin.encoding import canonical
@@ -20,6 +20,14 @@ def test_the_rfc_8785_vectors(name):
     folder = corpus("rfc8785")
     value = json.loads((folder / "input" / f"{name}.json").read_bytes())
     assert canonical(value) == (folder / "output" / f"{name}.json").read_bytes()
+
+
+@given(st.dictionaries(st.text(st.characters(max_codepoint=127)) | st.text(), st.just(SOME_DIGEST)))
+@example(dict.fromkeys([*map(chr, range(128))], SOME_DIGEST))
+@example(dict.fromkeys(["\U0001f600", "\ufb33"], SOME_DIGEST))
+def test_a_trees_quick_encoding_is_the_canonical_one(files):
+    tree = Tree.model_construct(files=files, executables=tuple(files))
+    assert tree.encode() == canonical(tree.to_json())
 
 
 def test_a_record_holds_its_kind_and_version_and_no_defaults():

@@ -22,6 +22,8 @@ from evalpin.records.scores import GateHeader
 
 @dataclass(frozen=True)
 class RunLog:
+    """The events of one run, and the records that they hold."""
+
     run_id: RunId
     events: Sequence[Event]
     run: WorkflowRun

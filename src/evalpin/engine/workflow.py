@@ -26,6 +26,8 @@ R = TypeVar("R", bound=Record)
 
 @dataclass(frozen=True)
 class Workflow:
+    """The five parts themselves, where a stored workflow has only their digests."""
+
     runner: RunnerVersion
     framework_definition: FrameworkDefinition
     subject: SubjectVersion

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
+from evalpin.encoding import canonical_without_floats, not_canonical
 from evalpin.records.base import JsonValue, Model, Record
 from evalpin.records.digest import Digest
 
@@ -45,6 +46,12 @@ class Tree(Record):
             if self.links and any(str(parent) in self.links for parent in PurePosixPath(path).parents):
                 raise ValueError(f"the path {path!r} lies below a link")
         return self
+
+    def encode(self) -> bytes:
+        try:
+            return canonical_without_floats(self.to_json())
+        except ValueError as error:
+            raise not_canonical(error) from None
 
 
 class FrameworkDefinition(Record):

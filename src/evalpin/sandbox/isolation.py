@@ -37,6 +37,8 @@ class Network(Protocol):
 
 @dataclass(frozen=True)
 class Command:
+    """A program to start under isolation, with all that it may see."""
+
     argv: Sequence[str]
     env: Mapping[str, str] = field(repr=False)
     """All variables of the runner. They hold secrets, so they must stay out of argument lists and files."""

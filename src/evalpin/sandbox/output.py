@@ -21,6 +21,8 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\\\\\udc80-\udcff]")
 
 @dataclass
 class Output:
+    """What was kept of the files that a runner left."""
+
     folder: Path
     """Holds the kept files and nothing else: no links, no devices, no secrets."""
     redactions: dict[str, int] = field(default_factory=dict)

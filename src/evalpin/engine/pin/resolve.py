@@ -154,7 +154,7 @@ class _Resolver:
             subject = subject or self._subject(batch.add(trees[1].encode()))
             if files.lock:
                 runner = runner.replace(lockfile=files.lock.pin(batch, files.lockfile, cache))
-            self.notices += key_search.finish(pinned, cache.is_unchanged)
+            self.notices += key_search.finish(pinned, cache.unchanged)
             base = Workflow(runner, definition, subject, environment, policy)
             resolution = Resolution(
                 cells=[(values, self._cell(base, values)) for values in cells],

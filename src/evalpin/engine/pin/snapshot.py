@@ -38,18 +38,19 @@ class StatCache:
         self._settled = time.time_ns() - SETTLED_NS
         self._known: dict[str, list[str]] = {}
         self._seen: dict[str, list[str]] = {}
+        self.unchanged: set[str] = set()
+        """The files that `pin` found as they were when they were last pinned."""
         with suppress(OSError, ValueError):
             checksum, _, body = self._file.read_bytes().partition(b"\n")
             if checksum.decode() == digest_of(body):
                 self._known = json.loads(body)
 
-    def is_unchanged(self, path: str, entry: FileEntry) -> bool:
-        return self._known.get(path, ("", ""))[0] == _stat_key(entry.status)
-
     def pin(self, batch: Batch, path: str, entry: FileEntry) -> Digest:
         status = entry.status
         key = _stat_key(status)
         known_key, digest = self._known.get(path, ("", ""))
+        if known_key == key:
+            self.unchanged.add(path)
         if known_key != key or not batch.keep(digest):
             digest = self._add(batch, path, entry)
         if max(status.st_ctime_ns, status.st_mtime_ns) < self._settled:

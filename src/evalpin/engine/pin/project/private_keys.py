@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -61,9 +61,7 @@ class KeySearch:
         if len(content) <= _LARGEST_BYTES:
             self._holds_key[path] = _holds_key(path, content)
 
-    def finish(
-        self, entries: Mapping[str, FileEntry], is_unchanged: Callable[[str, FileEntry], bool]
-    ) -> list[str]:
+    def finish(self, entries: Mapping[str, FileEntry], unchanged: Collection[str]) -> list[str]:
         """Searches the rest, and returns a notice if keys or credentials are about to be pinned.
 
         A file that was pinned before is read again only if its name suggests a key.
@@ -71,7 +69,7 @@ class KeySearch:
         for path, entry in entries.items():
             if path in self._holds_key or entry.link is not None or entry.status.st_size > _LARGEST_BYTES:
                 continue
-            if _LIKELY_NAME.search(path.rpartition("/")[2].lower()) or not is_unchanged(path, entry):
+            if path not in unchanged or _LIKELY_NAME.search(path.rpartition("/")[2].lower()):
                 self.search(path, _content(entry.source))
         found = [path for path, holds_key in self._holds_key.items() if holds_key]
         if samples := [path for path in found if _TEST_DATA.search(path)]:
