@@ -111,10 +111,10 @@ def small_files(scratch):
         return settled([DVC, "add", "data"], peer, state)
 
     time.sleep(2)  # the stat cache does not trust a file that has only just changed
-    cold, added = alternate(lambda: pin_cold(ours), add_cold, rounds=7)
+    cold, added = alternate(lambda: pin_cold(ours), add_cold, rounds=9)
     compare("pin 10,000 files of 4 KB, cold", cold, "`dvc add`", added)
     warm, status = alternate(
-        lambda: measure([EVALPIN, "resolve"], ours), lambda: measure([DVC, "status"], peer, state), rounds=11
+        lambda: measure([EVALPIN, "resolve"], ours), lambda: measure([DVC, "status"], peer, state), rounds=21
     )
     compare("pin them again, unchanged", warm, "`dvc status`", status)
 

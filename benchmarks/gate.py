@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import EVALPIN, alternate, describe, measure, row
+from harness import EVALPIN, alternate, describe, measure, row, verdict
 
 RATE = "rules:\n- {id: floor, metric: passed, min: 0.5}\n"
 PAIRED = RATE + "- {id: keep, metric: passed, kind: non_inferiority, margin: 0.05}\n"
@@ -85,7 +85,7 @@ def trivial_run(folder):
         lambda: measure([EVALPIN, "run", "ruled.yaml"], folder),
         rounds=9,
     )
-    ratio = f"{ruled.seconds / plain.seconds:.2f}x its time"
+    ratio = verdict(ruled.seconds, plain.seconds)
     row("trivial `run` with a rate rule", describe(ruled), f"the default gate: {describe(plain)}", ratio)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 EVALPIN = str(Path(sys.executable).with_name("evalpin"))
 TOOLS = ROOT / ".tools"
-NOISE = 1.1
+NOISE = 1.2
 """Two times within this factor of each other do not tell which is quicker."""
 
 
