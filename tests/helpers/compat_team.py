@@ -4,16 +4,9 @@ import shutil
 
 from compat_tour import Tour
 from container_support import Layout, entry, layer
-from resume_support import ASK, Meter, write
-from traces_support import SEND
+from resume_support import Meter, write
+from traces_support import TRACED_APP
 
-TRACED_APP = f"""{ASK}{SEND}
-ask_untraced = ask
-
-def ask(question):
-    send_span(question, **{{"evalpin.case_id": question}})
-    return ask_untraced(question)
-"""
 ENVIRONMENT = {
     "traces": True,
     "limits": {"requests_per_minute": 6000},

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from typing import get_args
 
 import evalpin
+from evalpin.suite.config.spec import Content
 from support import jsonl
 
 TREE_WORKFLOW = """\
@@ -23,16 +25,7 @@ done > "$EVALPIN_OUT/scores.jsonl"
 echo "true " | tee $(find tree -type f -name '*0') tree/left-over
 """
 """Each file of the tree is a case, and holds its verdict. Afterwards the runner spoils the tree with passes."""
-CONTENT = [
-    "raw_inputs",
-    "raw_outputs",
-    "judge_rationales",
-    "artifacts",
-    "error_detail",
-    "system_config",
-    "label_notes",
-    "span_names",
-]
+CONTENT = list(get_args(Content))
 
 
 def write_tree(project, verdicts):

@@ -3,6 +3,7 @@
 import json
 
 from evalpin.sandbox.traces.export import Export
+from resume_support import ASK
 
 SEND = """\
 import json, os, urllib.error, urllib.request
@@ -21,6 +22,15 @@ def send_span(name, **attributes):
     span = {"traceId": os.urandom(16).hex(), "spanId": os.urandom(8).hex(), "name": name, "attributes": pairs}
     assert send({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}) == 200
 """
+TRACED_APP = f"""{ASK}{SEND}
+ask_untraced = ask
+
+def ask(question):
+    answer = ask_untraced(question)
+    send_span(question, **{{"evalpin.case_id": question}})
+    return answer
+"""
+"""A subject for `resume_support.write` that sends one span for each answer."""
 
 
 def trace_id(number):

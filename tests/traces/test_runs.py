@@ -10,18 +10,10 @@ import evalpin
 from container_support import Layout, busybox_layer, entry, layer, workflow
 from evalpin.engine.read.spans.of_run import run_spans
 from evalpin.records.workflow import EnvironmentVersion
-from resume_support import ASK, PATIENCE_S, QUESTIONS, WRONG_AT_FIRST, run, write
+from resume_support import PATIENCE_S, QUESTIONS, WRONG_AT_FIRST, run, write
 from support import SCORES_WORKFLOW, scores
-from traces_support import SEND, document, span
+from traces_support import TRACED_APP, document, span
 
-APP = f"""{ASK}{SEND}
-ask_untraced = ask
-
-def ask(question):
-    answer = ask_untraced(question)
-    send_span(question, **{{"evalpin.case_id": question}})
-    return answer
-"""
 ON = {"traces": True}
 
 
@@ -47,7 +39,7 @@ def test_version_1_collects_only_on_request(project, keys, expected):
 
 @pytest.mark.slow
 def test_each_shard_keeps_its_spans_and_a_replay_has_its_own(project, meter):
-    write(project, meter, "suite", APP, ON, shards=2)
+    write(project, meter, "suite", TRACED_APP, ON, shards=2)
     store, first = evalpin.open_store(project.store), run(project)
     again = evalpin.replay(store, first)
     assert again.replay.reproduced and meter.paid.total() == len(QUESTIONS)
@@ -61,7 +53,7 @@ def test_each_shard_keeps_its_spans_and_a_replay_has_its_own(project, meter):
 @pytest.mark.slow
 def test_a_killed_runs_spans_are_kept_and_join_those_of_its_resumption(project, meter):
     meter.stall_after = 8
-    process = write(project, meter, "suite", APP, ON).start("run")
+    process = write(project, meter, "suite", TRACED_APP, ON).start("run")
     assert meter.stalled.wait(PATIENCE_S), process.communicate()
     process.send_signal(signal.SIGKILL)
     process.communicate()
@@ -79,9 +71,7 @@ def test_a_killed_runs_spans_are_kept_and_join_those_of_its_resumption(project, 
 @pytest.mark.slow
 def test_a_later_try_supersedes_the_spans_of_one_that_broke(project, meter):
     crash = "os.abort() if ask_untraced(WRONG) == 'wrong' else None"
-    app = (
-        f"{APP}send_span('loaded')\nsend_span('early', **{{'evalpin.case_id': {QUESTIONS[0]!r}}})\n{crash}\n"
-    )
+    app = f"{TRACED_APP}send_span('loaded')\nsend_span('early', **{{'evalpin.case_id': {QUESTIONS[0]!r}}})\n{crash}\n"
     write(
         project,
         meter,
@@ -100,7 +90,7 @@ def test_a_later_try_supersedes_the_spans_of_one_that_broke(project, meter):
 @pytest.mark.slow
 def test_each_round_of_repeats_has_its_own_spans(project, meter):
     policy = {"version": 2, "max_replicates": 2, "rules": [{"id": "r", "metric": "passed", "min": 0.9}]}
-    write(project, meter, "suite", APP, ON, gate_policy=policy)
+    write(project, meter, "suite", TRACED_APP, ON, gate_policy=policy)
     store, made = evalpin.open_store(project.store), run(project, full=True)
     found = [(span.case_id, span.replicate) for span in run_spans(store, made.log)]
     assert sorted(found) == sorted({(row.case_id, row.replicate) for row in evalpin.scores(store, made)})

@@ -12,14 +12,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from evalpin.phrases import counted, some
-from evalpin.records.scores import CaseDetail, ScoreRow
+from evalpin.records.scores import CaseDetail, RowKey, ScoreRow
 from evalpin.runners.protocol import Results
 from evalpin.sandbox.gateway.outages import is_transit_status
 from evalpin.sandbox.gateway.salvage import Outage, together
 
 Trial = tuple[str, str, int]
 """One go at a case: its id, its variant and its replicate."""
-RowKey = tuple[str, str, str, int]
 
 _STATUS = re.compile(
     r"(?:error code|error|status code|status|HTTP(?:/1\.1)?)[ :=']{1,3}(\d{3})\b(?! *[=!<>])"
